@@ -13,7 +13,7 @@ var layers = [][]string{
 	{"loader/table"},
 	{"loader/rtnetlink", "loader/sockdiag"},
 	{"loader"},
-	{"control/*"},
+	{"control/*", "internal/*"},
 	{"control", "manifests"},
 	{"install"},
 	{"cmd/xdplb"},
