@@ -151,7 +151,7 @@ func newCluster(c *closers, binary, settings string) (*fleet.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fleet.New(network, binary, settings)
+	return fleet.NewBare(network, binary, settings)
 }
 
 // startMasters provides three settled masters in native XDP.

@@ -147,22 +147,11 @@ func (f *Filter) install(s *Switch, hook *nftables.ChainHook, rules []rule) erro
 		Table: f.table, Name: "filter", Type: nftables.ChainTypeFilter,
 		Hooknum: hook, Priority: nftables.ChainPriorityFilter,
 	}
-	// The acknowledgements of a larger batch could overflow the socket's buffer.
-	const batchSize = 64
-	for batch := range slices.Chunk(rules, batchSize) {
-		err := s.commit(func(conn *nftables.Conn) {
-			conn.AddTable(f.table)
-			conn.AddChain(chain)
-			for _, r := range batch {
-				conn.AddRule(&nftables.Rule{Table: f.table, Chain: chain, Exprs: r})
-			}
-		})
-		if err != nil {
-			return err
-		}
-		if !slices.Contains(f.switches, s) {
-			f.switches = append(f.switches, s)
-		}
+	if err := s.net.do(func() error { return appendRules(chain, rules...) }); err != nil {
+		return err
+	}
+	if !slices.Contains(f.switches, s) {
+		f.switches = append(f.switches, s)
 	}
 	return nil
 }

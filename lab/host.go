@@ -21,6 +21,8 @@ type HostConfig struct {
 	Gateways []netip.Addr
 	// Router makes the host forward, spreading flows over next hops by addresses and ports.
 	Router bool
+	// Profile says whether the host is bare, or set up as a Kubernetes node.
+	Profile Profile
 	// Cgroups says where cgroup2 is mounted.
 	Cgroups CgroupLayout
 	// Volume, if set, is a directory of the machine at which the host has storage of its own.
@@ -36,10 +38,13 @@ type Host struct {
 	config HostConfig
 	disk   namespace
 	nics   []*NIC
+	// bridgeAddrs are the gateways of the pods on its bridge, with their subnets' lengths.
+	bridgeAddrs []netip.Prefix
 
 	// Guarded by lab.mu.
-	routes map[netip.Prefix][]netip.Addr
-	pods   []*Pod
+	routes    map[netip.Prefix][]netip.Addr
+	pods      []*Pod
+	openPorts []openPort
 }
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.-]{0,62}$`)
@@ -76,6 +81,12 @@ func (h *Host) install() error {
 		}
 		h.nics = append(h.nics, nic)
 	}
+	if h.config.Profile.runsPods() {
+		h.lab.nodes++
+		if h.bridgeAddrs, err = podSubnets(h.lab.nodes); err != nil {
+			return err
+		}
+	}
 	if h.disk, err = newDisk(h.name, h.config.Volume); err != nil {
 		return err
 	}
@@ -95,8 +106,8 @@ func (h *Host) Addr() netip.Addr { return h.nics[0].config.Addrs[0].Addr() }
 // MAC returns the MAC of eth0.
 func (h *Host) MAC() net.HardwareAddr { return h.nics[0].MAC() }
 
-// PowerOn boots a host that is off, with its MACs, addresses, routes and /etc
-// as they were, and no process, pod or other kernel state.
+// PowerOn boots a host that is off, with its MACs, addresses, routes, profile, open ports
+// and /etc as they were, and no process, pod or other kernel state.
 func (h *Host) PowerOn() error {
 	return h.change("power on", func() error {
 		if h.running.Load() != nil {
@@ -176,7 +187,7 @@ func (h *Host) connect(i *instance) error {
 			return err
 		}
 	}
-	return nil
+	return i.net.do(h.applyProfile)
 }
 
 func (h *Host) halt() error {

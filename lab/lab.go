@@ -31,6 +31,7 @@ type Lab struct {
 	switches []*Switch
 	hosts    []*Host
 	serial   uint16
+	nodes    int // how many hosts have a subnet for pods
 	closed   bool
 }
 

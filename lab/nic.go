@@ -52,9 +52,13 @@ func newNIC(h *Host, index int, config NICConfig) (*NIC, error) {
 	}
 	n.config.MTU = cmp.Or(config.MTU, defaultMTU)
 	if config.MAC == nil {
-		n.config.MAC = net.HardwareAddr{0x02, 0, 0, 0, byte(n.serial >> 8), byte(n.serial)}
+		n.config.MAC = serialMAC(n.serial)
 	}
 	return n, nil
+}
+
+func serialMAC(serial uint16) net.HardwareAddr {
+	return net.HardwareAddr{0x02, 0, 0, 0, byte(serial >> 8), byte(serial)}
 }
 
 // Name returns the interface's name on its host.

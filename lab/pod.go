@@ -23,9 +23,11 @@ var (
 // It lasts until the host loses power.
 type Pod struct{ Node }
 
-// AddPod adds a pod, mounted at /run/netns/NAME and routed through the host,
-// which starts to forward. There is no NAT: other hosts need a route to addrs
-// through this one, from [Host.SetRoute].
+// AddPod adds a pod, mounted at /run/netns/NAME. With addresses from [Host.PodAddrs] it is on the
+// host's bridge. With others it is routed through the host, which starts to forward.
+//
+// A node masquerades what its pods in 10.244.0.0/16 and fd44::/32 send to other addresses. For all
+// else, other hosts need a route to addrs through this one, from [Host.SetRoute].
 func (h *Host) AddPod(name string, addrs ...netip.Addr) (*Pod, error) {
 	pod := &Pod{Node{name: name}}
 	err := h.change(fmt.Sprintf("add pod %q to", name), func() error {
@@ -59,12 +61,50 @@ func (p *Pod) connect(h *Host, net namespace, addrs []netip.Addr) error {
 	serial := h.lab.nextSerial()
 	veth := newVeth(fmt.Sprintf("pod%d", serial), podLink, serial)
 	veth.PeerNamespace = netlink.NsFd(net.file.Fd())
+	plugIn := func() error { return routeToPod(veth, addrs) }
+	var own []podAddress
+	for _, addr := range addrs {
+		address, bridged := h.podAddress(addr)
+		own = append(own, address)
+		if bridged {
+			plugIn = func() error { return bridgeToPod(veth) }
+		}
+	}
 	return sequence(
 		func() error { return p.Do(p.publish) },
-		func() error { return h.Do(func() error { return routeToPod(veth, addrs) }) },
-		func() error { return p.Do(func() error { return routeFromPod(addrs) }) },
+		func() error { return h.Do(plugIn) },
+		func() error { return p.Do(func() error { return routeFromPod(own) }) },
 		func() error { return h.Do(func() error { return awaitIPv6(veth.Name) }) },
 	)
+}
+
+// A podAddress is one of a pod's addresses, and its gateway in that family.
+type podAddress struct {
+	prefix  netip.Prefix
+	gateway netip.Addr
+}
+
+func (h *Host) podAddress(addr netip.Addr) (_ podAddress, bridged bool) {
+	for _, bridge := range h.bridgeAddrs {
+		if bridge.Contains(addr) {
+			return podAddress{netip.PrefixFrom(addr, bridge.Bits()), bridge.Addr()}, true
+		}
+	}
+	if addr.Is6() {
+		return podAddress{only(addr), podGateway6.Addr()}, false
+	}
+	return podAddress{only(addr), podGateway4.Addr()}, false
+}
+
+func bridgeToPod(veth *netlink.Veth) error {
+	return withLink(podBridge, func(bridge netlink.Link) error {
+		veth.MasterIndex = bridge.Attrs().Index
+		return sequence(
+			func() error { return netlink.LinkAdd(veth) },
+			func() error { return netlink.LinkSetHairpin(veth, true) },
+			func() error { return netlink.LinkSetUp(veth) },
+		)
+	})
 }
 
 // publish mounts the calling thread's network namespace where container runtimes do.
@@ -98,20 +138,16 @@ func routeToPod(veth *netlink.Veth, addrs []netip.Addr) error {
 	return nil
 }
 
-func routeFromPod(addrs []netip.Addr) error {
-	for _, addr := range addrs {
-		gateway := podGateway4.Addr()
-		if addr.Is6() {
-			gateway = podGateway6.Addr()
-		}
-		if err := bringUp(podLink, []netip.Prefix{only(addr)}); err != nil {
+func routeFromPod(addresses []podAddress) error {
+	for _, address := range addresses {
+		if err := bringUp(podLink, []netip.Prefix{address.prefix}); err != nil {
 			return err
 		}
 		err := withLink(podLink, func(link netlink.Link) error {
 			return netlink.RouteReplace(&netlink.Route{
 				LinkIndex: link.Attrs().Index,
-				Dst:       ipNet(everywhere(addr)),
-				Gw:        gateway.AsSlice(),
+				Dst:       ipNet(everywhere(address.gateway)),
+				Gw:        address.gateway.AsSlice(),
 				Flags:     unix.RTNH_F_ONLINK,
 			})
 		})

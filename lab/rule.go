@@ -157,9 +157,13 @@ func metaIs(key expr.MetaKey, value []byte) rule {
 }
 
 func payloadIs(base expr.PayloadBase, offset uint32, value []byte) rule {
+	return comparePayload(expr.CmpOpEq, base, offset, value)
+}
+
+func comparePayload(op expr.CmpOp, base expr.PayloadBase, offset uint32, value []byte) rule {
 	return rule{
 		&expr.Payload{DestRegister: 1, Base: base, Offset: offset, Len: uint32(len(value))},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: value},
+		&expr.Cmp{Op: op, Register: 1, Data: value},
 	}
 }
 

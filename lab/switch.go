@@ -1,9 +1,7 @@
 package lab
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
@@ -38,12 +36,7 @@ func createBridge() error {
 		return err
 	}
 	// Where br_netfilter is loaded, it would validate and trim the IP packets that pass.
-	err := sysctls{
-		"net.bridge.bridge-nf-call-iptables":  "0",
-		"net.bridge.bridge-nf-call-ip6tables": "0",
-		"net.bridge.bridge-nf-call-arptables": "0",
-	}.apply()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := setBridgeNetfilter("0"); err != nil {
 		return err
 	}
 	bridge := &netlink.Bridge{LinkAttrs: linkAttrs(bridgeName), MulticastSnooping: new(false)}

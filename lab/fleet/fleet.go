@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,36 +41,60 @@ type Cluster struct {
 	Switch *lab.Switch
 	Client *lab.Host
 	Nodes  []*Node
+	// Gateway is the default router of the nodes, at 10.0.0.254 and fd00::254. It drops what it has
+	// no route for, as silently as the Internet would. A bare cluster has none.
+	Gateway *lab.Host
 
 	binary, config string
+	profile        lab.Profile
 }
 
-// New makes a cluster with a client, at 10.0.0.100 and fd00::100, and no nodes yet.
+// New makes a cluster with a client, at 10.0.0.100 and fd00::100, a gateway, and no nodes yet.
+// Its nodes will be of the profile [lab.KubernetesNode].
 func New(l *lab.Lab, binary, config string) (*Cluster, error) {
+	c, err := NewBare(l, binary, config)
+	if err != nil {
+		return nil, err
+	}
+	c.profile = lab.KubernetesNode
+	c.Gateway, err = addGateway(l, c.Switch)
+	return c, err
+}
+
+// NewBare is New with no gateway, and with bare hosts for nodes.
+func NewBare(l *lab.Lab, binary, config string) (*Cluster, error) {
 	lan, err := l.AddSwitch()
 	if err != nil {
 		return nil, err
 	}
 	client, err := lan.AddHost("client", "10.0.0.100/24", "fd00::100/64")
-	return &Cluster{Lab: l, Switch: lan, Client: client, binary: binary, config: config}, err
+	return &Cluster{Lab: l, Switch: lan, Client: client, binary: binary, config: config, profile: lab.BareHost}, err
 }
 
 // NextHost describes the host that AddMaster would add: cp1 at 10.0.0.11 and fd00::11, and so on.
 func (c *Cluster) NextHost() lab.HostConfig {
 	number := len(c.Nodes) + 1
 	nic := c.Switch.NIC(fmt.Sprintf("10.0.0.%d/24", 10+number), fmt.Sprintf("fd00::%d/64", 10+number))
-	return lab.HostConfig{Name: fmt.Sprintf("cp%d", number), NICs: []lab.NICConfig{nic}}
+	host := lab.HostConfig{Name: fmt.Sprintf("cp%d", number), NICs: []lab.NICConfig{nic}}
+	if c.Gateway != nil {
+		for _, prefix := range c.Gateway.NIC(0).Addrs() {
+			host.Gateways = append(host.Gateways, prefix.Addr())
+		}
+	}
+	return host
 }
 
-// AddNode adds a host with the config and the key, on which nothing runs yet.
+// AddNode adds a host with the config and the key, on which nothing runs yet. Unless it names a
+// profile it gets the cluster's. Its firewall admits the agents' ports, and those of the config.
 func (c *Cluster) AddNode(host lab.HostConfig) (*Node, error) {
+	host.Profile = cmp.Or(host.Profile, c.profile)
 	added, err := c.Lab.AddHost(host)
 	if err != nil {
 		return nil, err
 	}
 	node := &Node{Host: added, Binary: c.binary}
 	c.Nodes = append(c.Nodes, node)
-	return node, errors.Join(node.Configure(c.config), node.WriteFile(config.DefaultKeyFile, []byte(Key), 0o600))
+	return node, errors.Join(node.openAgentPorts(), node.Configure(c.config), node.WriteFile(config.DefaultKeyFile, []byte(Key), 0o600))
 }
 
 // AddMaster adds the next host, and starts its backend and its agent.

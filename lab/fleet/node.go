@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -29,9 +30,9 @@ type Node struct {
 	agents  []*lab.Process
 }
 
-// Configure replaces the config file.
+// Configure replaces the config file, after opening the ports that its services need.
 func (n *Node) Configure(text string) error {
-	return n.WriteFile(config.DefaultPath, []byte(text), 0o644)
+	return errors.Join(n.openServicePorts(text), n.WriteFile(config.DefaultPath, []byte(text), 0o644))
 }
 
 // Start starts the backend and the agent.

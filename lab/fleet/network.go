@@ -1,0 +1,56 @@
+package fleet
+
+import (
+	"net"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/lab"
+)
+
+// The agents' ports, as docs/networks.md gives them. They are not taken from the agent's code,
+// so that a test fails when that needs another.
+const (
+	gossipPort = 7460
+	echoPort   = 7461
+)
+
+func (n *Node) openAgentPorts() error {
+	if err := n.OpenPorts(lab.TCP, gossipPort); err != nil {
+		return err
+	}
+	return n.OpenPorts(lab.UDP, gossipPort, echoPort)
+}
+
+// openServicePorts opens what docs/networks.md asks for a config. A bad one, which tests write on purpose, asks for nothing.
+func (n *Node) openServicePorts(text string) error {
+	var ports []uint16
+	if settings, err := (config.Source{}).Parse([]byte(text)); err == nil {
+		for _, vip := range settings.VIPs {
+			for _, service := range vip.Services {
+				ports = append(ports, service.Port, service.TargetPort, service.Check.Port)
+			}
+		}
+	}
+	return n.OpenPorts(lab.TCP, ports...)
+}
+
+func addGateway(l *lab.Lab, lan *lab.Switch) (*lab.Host, error) {
+	nic := lan.NIC("10.0.0.254/24", "fd00::254/64")
+	gateway, err := l.AddHost(lab.HostConfig{Name: "gateway", NICs: []lab.NICConfig{nic}, Router: true})
+	if err != nil {
+		return nil, err
+	}
+	return gateway, gateway.Do(func() error {
+		for _, unspecified := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+			everywhere := &net.IPNet{IP: unspecified.AsSlice(), Mask: net.CIDRMask(0, unspecified.BitLen())}
+			if err := netlink.RouteAdd(&netlink.Route{Dst: everywhere, Type: unix.RTN_BLACKHOLE}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
