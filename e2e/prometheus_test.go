@@ -35,19 +35,6 @@ scrape_configs:
 
 var prometheusAddress = netip.MustParseAddrPort("127.0.0.1:9090")
 
-func requirePrometheus(t *testing.T) {
-	t.Helper()
-	for _, program := range []string{"prometheus", "promtool"} {
-		_, err := exec.LookPath(program)
-		if err != nil && os.Getenv("XDPLB_TEST_PRIVILEGED") == "1" && os.Getenv("CI") == "true" {
-			t.Fatalf("CI must not skip this test: %v", err)
-		}
-		if err != nil {
-			t.Skip("needs " + program)
-		}
-	}
-}
-
 // startPrometheus runs one on the client, with the shipped alert rules.
 func (c cluster) startPrometheus() {
 	c.t.Helper()
@@ -128,7 +115,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 
 func TestPrometheusFillsTheDashboardAndAlertsOnAPowerCut(t *testing.T) {
 	t.Parallel()
-	requirePrometheus(t)
+	labtest.RequirePrograms(t, "prometheus", "promtool")
 	d := newDeployment(t, "metricsAddress: 0.0.0.0:7462\n"+nativeConfig)
 	d.startPrometheus()
 	d.launch(d.addNodes(3)...)
