@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
@@ -54,6 +55,14 @@ func (c cluster) holder(vip netip.Addr, nodes ...*fleet.Node) (holder *fleet.Nod
 		return err
 	})
 	return holder
+}
+
+// openPort lets a TCP port that the config's services do not name through the nodes' firewalls.
+func (c cluster) openPort(port uint16, nodes ...*fleet.Node) {
+	c.t.Helper()
+	for _, node := range nodes {
+		labtest.Check(c.t, node.OpenPorts(lab.TCP, port))
+	}
 }
 
 // load starts a stream of new connections from the client, beside 90 long-lived ones.

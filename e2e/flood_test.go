@@ -55,6 +55,7 @@ func TestConnectionsGoOnThroughSYNAndACKFloods(t *testing.T) {
 func TestJunkOnTheAgentsPortsCostsLittle(t *testing.T) {
 	t.Parallel()
 	tr := startTrial(t, "metricsAddress: 0.0.0.0:7462\n"+nativeConfig)
+	tr.openPort(config.DefaultMetricsPort, tr.Nodes...)
 	holder, attacker := tr.holder(fleet.VIP, tr.Nodes...), newForger(t, tr.Client)
 	at := func(number uint16) netip.AddrPort { return netip.AddrPortFrom(holder.Addr(), number) }
 	gauge := newFloodGauge(t, holder)

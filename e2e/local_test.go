@@ -17,16 +17,10 @@ import (
 	"github.com/xdplb/xdplb/lab/workload"
 )
 
-// addPod adds a dual-stack pod to which all other nodes have a route.
+// addPod adds a dual-stack pod on the node's bridge.
 func (d deployment) addPod(node *fleet.Node) *lab.Pod {
 	d.t.Helper()
-	addresses := []netip.Addr{netip.MustParseAddr("10.244.0.2"), netip.MustParseAddr("fd44::2")}
-	for _, other := range d.Except(node) {
-		for _, address := range addresses {
-			labtest.Check(d.t, other.SetRoute(netip.PrefixFrom(address, address.BitLen()), addressLike(node, address)))
-		}
-	}
-	return labtest.Must(node.AddPod("pod", addresses...))(d.t)
+	return labtest.Must(node.AddPod("pod", node.PodAddrs(0)...))(d.t)
 }
 
 // startWithoutOwnBackend starts three masters, of which the first has no backend yet.
@@ -59,7 +53,7 @@ func TestOwnClientsReachPeersAndLoseOnlyTheDeadOne(t *testing.T) {
 			for _, client := range []workload.Node{own.Host, d.addPod(own)} {
 				for _, target := range []netip.AddrPort{fleet.API, apiOverIPv6} {
 					s := d.hookedStreamFrom(client, target)
-					s.expectTrueAddresses(target)
+					s.expectSeenAs(addressLike(own, target.Addr()), target) // The node masquerades its pod.
 					streams = append(streams, s)
 				}
 				direct := workload.Config{Target: netip.AddrPortFrom(victim.Addr(), workload.DefaultPort), Idle: 3}

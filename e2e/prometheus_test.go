@@ -119,6 +119,7 @@ func TestPrometheusFillsTheDashboardAndAlertsOnAPowerCut(t *testing.T) {
 	d := newDeployment(t, "metricsAddress: 0.0.0.0:7462\n"+nativeConfig)
 	d.startPrometheus()
 	d.launch(d.addNodes(3)...)
+	d.openPort(config.DefaultMetricsPort, d.Nodes...)
 	d.load(fleet.API)
 
 	d.awaitSeries(`sum(up) == 3`)

@@ -48,9 +48,10 @@ func (d deployment) launch(nodes ...*fleet.Node) {
 	d.settle(nodes...)
 }
 
-// listen starts a further backend on each node.
+// listen starts a further backend on each node, and opens its port.
 func (d deployment) listen(port uint16, nodes ...*fleet.Node) (backends []*workload.Backend) {
 	d.t.Helper()
+	d.openPort(port, nodes...)
 	for _, node := range nodes {
 		backends = append(backends, labtest.Must(workload.StartBackend(node.Host, workload.BackendConfig{Port: port}))(d.t))
 	}

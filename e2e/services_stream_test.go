@@ -180,6 +180,16 @@ func (s *stream) expectTrueAddresses(target netip.AddrPort) {
 	}
 }
 
+// expectSeenAs is expectTrueAddresses for a client whose packets leave its machine with the given source.
+func (s *stream) expectSeenAs(source netip.Addr, target netip.AddrPort) {
+	s.t.Helper()
+	for _, session := range s.report().Sessions {
+		if session.Peer != target || session.Seen.Addr() != source {
+			s.t.Fatalf("%s: want the backend to see %s, and the client what it dialled: %+v", s.name, source, session.Path)
+		}
+	}
+}
+
 // failOver cuts the power of a VIP's holder, under streams that all of the nodes serve.
 func (d deployment) failOver(vip netip.Addr, nodes []*fleet.Node, streams ...*stream) {
 	d.t.Helper()

@@ -75,19 +75,17 @@ func NewBare(l *lab.Lab, binary, config string) (*Cluster, error) {
 func (c *Cluster) NextHost() lab.HostConfig {
 	number := len(c.Nodes) + 1
 	nic := c.Switch.NIC(fmt.Sprintf("10.0.0.%d/24", 10+number), fmt.Sprintf("fd00::%d/64", 10+number))
-	host := lab.HostConfig{Name: fmt.Sprintf("cp%d", number), NICs: []lab.NICConfig{nic}}
-	if c.Gateway != nil {
-		for _, prefix := range c.Gateway.NIC(0).Addrs() {
-			host.Gateways = append(host.Gateways, prefix.Addr())
-		}
-	}
-	return host
+	return lab.HostConfig{Name: fmt.Sprintf("cp%d", number), NICs: []lab.NICConfig{nic}}
 }
 
-// AddNode adds a host with the config and the key, on which nothing runs yet. Unless it names a
-// profile it gets the cluster's. Its firewall admits the agents' ports, and those of the config.
+// AddNode adds a host with the config and the key, on which nothing runs yet. Its firewall
+// admits the agents' ports and those of the config. Without a profile it gets the cluster's, and
+// if its Gateways are nil, the cluster's gateway in each family in which they share a subnet.
 func (c *Cluster) AddNode(host lab.HostConfig) (*Node, error) {
 	host.Profile = cmp.Or(host.Profile, c.profile)
+	if host.Gateways == nil && c.Gateway != nil {
+		host.Gateways = c.gatewaysFor(host)
+	}
 	added, err := c.Lab.AddHost(host)
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package fleet
 import (
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -36,6 +37,22 @@ func (n *Node) openServicePorts(text string) error {
 		}
 	}
 	return n.OpenPorts(lab.TCP, ports...)
+}
+
+// gatewaysFor returns the gateway's addresses that are on the host's subnets.
+func (c *Cluster) gatewaysFor(host lab.HostConfig) (gateways []netip.Addr) {
+	var subnets []netip.Prefix
+	for _, nic := range host.NICs {
+		if nic.Switch == c.Switch {
+			subnets = append(subnets, nic.Addrs...)
+		}
+	}
+	for _, gateway := range c.Gateway.NIC(0).Addrs() {
+		if slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(gateway.Addr()) }) {
+			gateways = append(gateways, gateway.Addr())
+		}
+	}
+	return gateways
 }
 
 func addGateway(l *lab.Lab, lan *lab.Switch) (*lab.Host, error) {
