@@ -27,6 +27,12 @@ struct address {
 	__be32 word[4];
 };
 
+struct endpoint {
+	struct address address;
+	__be16 port;
+	__u16 reserved;
+};
+
 struct mac {
 	__u16 word[3];
 };

@@ -11,8 +11,10 @@ static __always_inline bool serves_locally(struct bpf_sock_addr *context, enum f
 {
 	if (!service->accepting)
 		return false;
-	// From a pod the host's sockets are out of sight, and the health check has to do.
-	return bpf_get_netns_cookie(context) != table->netns_cookie || has_listener(context, family, service);
+	// Where no listener is in sight, as from a pod, the health check has to do.
+	if (service->redirected || bpf_get_netns_cookie(context) != table->netns_cookie)
+		return true;
+	return has_listener(context, family, service);
 }
 
 static __always_inline const struct endpoint *choose_peer(const struct table *table, const struct service *service)

@@ -67,10 +67,7 @@ static __always_inline enum verdict record_echo_reply(const struct echo *echo)
 // back as a miss only where both nodes may send frames that carry another's address.
 static __always_inline bool is_returned_probe(const struct datagram *datagram)
 {
-	const struct address prober = datagram->family == IPV4 ? PATH_PROBER_IPV4 : PATH_PROBER_IPV6;
-
-	return is_marked(datagram) && datagram->ttl & MARK_MISS &&
-	       address_is(&prober, datagram->source, datagram->family);
+	return is_marked(datagram) && datagram->ttl & MARK_MISS && is_from_prober(datagram);
 }
 
 static __always_inline enum verdict record_returned_probe(const struct packet *packet, const struct tcphdr *tcp)

@@ -28,6 +28,9 @@ enum reason {
 	REASON_NAT_RETURNED,	    // A backend's packet was translated for its client.
 	REASON_DROP_NAT_FULL,	    // A SYN found no room in the flow table, or no free port.
 	REASON_DROP_NAT_AFTER_MISS, // A SYN came back as a miss, and so no longer says how to reach its client.
+	// These two are counted beside another.
+	REASON_FOUND_IN_CONNTRACK, // The packet's connection is one that this node's netfilter translates.
+	REASON_RESERVED_TTL,	   // A client's packet was not served, because its TTL looked like a mark.
 	MAX_REASONS = 64,
 };
 

@@ -2,8 +2,7 @@
 // Whether a packet is this node's to take.
 #pragma once
 
-#include "parse.h"
-#include "sockets.h"
+#include "conntrack.h"
 
 enum stake {
 	STAKE_NONE,
@@ -52,7 +51,13 @@ static __always_inline bool has_valid_cookie(const struct packet *packet, const 
 	return valid;
 }
 
-// Like socket_state, but a valid cookie counts as a handshake. Unless the service is steered, the
+// Whether tc has to hand the service's connections to a listener that the stack would not find.
+static __always_inline bool needs_steering(const struct service *service)
+{
+	return service->steered && !service->redirected;
+}
+
+// Like socket_state, but a valid cookie counts as a handshake. Unless the service needs steering, the
 // listener that the lookup ends at is the one that sent the cookie, which spares a second lookup.
 static __always_inline __u32 state_with_cookie(const struct packet *packet, const struct datagram *datagram,
 					       const struct flow *flow, const struct service *service)
@@ -64,23 +69,35 @@ static __always_inline __u32 state_with_cookie(const struct packet *packet, cons
 		return BPF_TCP_CLOSE;
 
 	__u32 state = socket->state;
-	if (state == BPF_TCP_LISTEN && !service->steered && !flow->syn && flow->tcp &&
+	if (state == BPF_TCP_LISTEN && !needs_steering(service) && !flow->syn && flow->tcp &&
 	    is_cookie_of(socket, datagram, flow))
 		state = BPF_TCP_NEW_SYN_RECV;
 	bpf_sk_release(socket);
 	return state;
 }
 
+// The search for a SYN's socket may have ended at the agent's relay. That stands in for the listener of
+// a redirected backend. For any other it is in the way only if that is steered, or leaves its clients to peers.
+static __always_inline bool listens(const struct packet *packet, const struct flow *flow, const struct service *service,
+				    __u32 state)
+{
+	const bool may_be_relay = service->steered || (!service->accepting && service->peer_count);
+
+	if (service->redirected)
+		return state != BPF_TCP_CLOSE;
+	if (state == BPF_TCP_LISTEN && !may_be_relay)
+		return true;
+	return has_listener(packet->context, flow->family, service);
+}
+
 static __always_inline enum stake stake_in_syn(const struct packet *packet, const struct flow *flow,
 					       const struct service *service, __u32 state)
 {
-	bool found_listener = state == BPF_TCP_LISTEN && !service->steered;
-
-	if (!found_listener && !has_listener(packet->context, flow->family, service))
+	if (!listens(packet, flow, service, state))
 		return STAKE_NONE;
 	// The stack reopens a closed connection only if it can find the listener unaided. Otherwise
 	// the client has to clear it with a reset first, and another backend is quicker.
-	if (state == BPF_TCP_TIME_WAIT && service->steered)
+	if (state == BPF_TCP_TIME_WAIT && needs_steering(service))
 		return STAKE_WEAK;
 	return service->accepting ? STAKE_STRONG : STAKE_WEAK;
 }
@@ -94,11 +111,17 @@ static __always_inline enum stake stake_in(const struct packet *packet, const st
 		return STAKE_STRONG;
 	if (flow->syn)
 		return stake_in_syn(packet, flow, service, state);
+
+	const enum translation translation = translation_of(packet, flow);
+	if (translation == TRANSLATED_OPEN) {
+		count(REASON_FOUND_IN_CONNTRACK);
+		return STAKE_STRONG;
+	}
 	// This may be an orphaned FIN_WAIT2, which needs the client's FIN, or a relic whose port the
 	// client has since reused with another backend.
-	if (state == BPF_TCP_TIME_WAIT)
+	if (state == BPF_TCP_TIME_WAIT || translation == TRANSLATED_CLOSED)
 		return STAKE_WEAK;
-	if (flow->tcp && service->steered && has_valid_cookie(packet, datagram, flow, service))
+	if (flow->tcp && needs_steering(service) && has_valid_cookie(packet, datagram, flow, service))
 		return STAKE_STRONG;
 	return STAKE_NONE;
 }

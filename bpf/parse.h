@@ -61,7 +61,7 @@ static __always_inline void count_sent(const struct packet *packet, const struct
 	if (!counters)
 		return;
 	counters->packets++;
-	counters->bytes += packet->length;
+	counters->bytes += length_of(packet);
 	counters->syns += flow->syn;
 }
 

@@ -4,27 +4,35 @@
 
 #include "tables.h"
 
+// Returns the size that the tuple has in that family.
+static __always_inline __u32 fill_tuple(struct bpf_sock_tuple *tuple, enum family family, const __be32 *remote,
+					__be16 remote_port, const __be32 *local, __be16 local_port)
+{
+	if (family == IPV4) {
+		tuple->ipv4.saddr = remote[0];
+		tuple->ipv4.daddr = local[0];
+		tuple->ipv4.sport = remote_port;
+		tuple->ipv4.dport = local_port;
+		return sizeof(tuple->ipv4);
+	}
+
+	__builtin_memcpy(tuple->ipv6.saddr, remote, sizeof(tuple->ipv6.saddr));
+	__builtin_memcpy(tuple->ipv6.daddr, local, sizeof(tuple->ipv6.daddr));
+	tuple->ipv6.sport = remote_port;
+	tuple->ipv6.dport = local_port;
+	return sizeof(tuple->ipv6);
+}
+
 static __always_inline struct bpf_sock *find_socket(void *context, enum family family, const __be32 *remote,
 						    __be16 remote_port, const __be32 *local, __be16 local_port)
 {
 	struct bpf_sock_tuple tuple;
+	const __u32 size = fill_tuple(&tuple, family, remote, remote_port, local, local_port);
 
-	if (family == IPV4) {
-		tuple.ipv4.saddr = remote[0];
-		tuple.ipv4.daddr = local[0];
-		tuple.ipv4.sport = remote_port;
-		tuple.ipv4.dport = local_port;
-		return bpf_skc_lookup_tcp(context, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
-	}
-
-	__builtin_memcpy(tuple.ipv6.saddr, remote, sizeof(tuple.ipv6.saddr));
-	__builtin_memcpy(tuple.ipv6.daddr, local, sizeof(tuple.ipv6.daddr));
-	tuple.ipv6.sport = remote_port;
-	tuple.ipv6.dport = local_port;
-	return bpf_skc_lookup_tcp(context, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+	return bpf_skc_lookup_tcp(context, &tuple, size, BPF_F_CURRENT_NETNS, 0);
 }
 
-// No connection has remote port 0, so only a listener can match.
+// No connection has remote port 0, so only a listener can match, and never the relay's.
 static __always_inline struct bpf_sock *find_listener(void *context, enum family family, const struct service *service)
 {
 	const __be32 *target = address_raw(&service->target.address, family);

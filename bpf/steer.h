@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // Hands a new connection to a listener on another port or address. The packet is not changed, so
 // the accepted socket has the VIP and port that the client dialled. Only tc can do this.
+//
+// Since Linux 6.7 any NAT rule makes netfilter undo that. The agent then adds a DNAT rule for the
+// packets that bear PRIORITY_STEERED.
 #pragma once
 
 #include "ownership.h"
+
+// The priority says nothing else about a packet that is received, while every bit of its mark has an owner.
+enum priority { PRIORITY_STEERED = 0x74610000 };
 
 static __always_inline enum verdict steer_ip(const struct packet *packet, enum family family)
 {
@@ -23,16 +29,21 @@ static __always_inline enum verdict steer_ip(const struct packet *packet, enum f
 	if (parsed != PARSED)
 		return unparsed(parsed);
 
+	const struct service *service = find_service(packet->table, index, flow.port);
+	if (!service || !needs_steering(service) || !flow.tcp || datagram.fragment)
+		return PASS;
+
+	struct __sk_buff *skb = packet->context;
+	if (flow.syn)
+		skb->priority = PRIORITY_STEERED;
 	// The stack finds existing connections itself. That includes TIME_WAIT, beside which a
 	// listener could not complete a handshake.
-	const struct service *service = find_service(packet->table, index, flow.port);
-	if (!service || !service->steered || !flow.tcp || datagram.fragment ||
-	    is_connection(socket_state(packet, &flow)))
+	if (is_connection(socket_state(packet, &flow)) || (!flow.syn && translation_of(packet, &flow) != UNTRANSLATED))
 		return PASS;
 
 	struct bpf_sock *listener = find_listener(packet->context, family, service);
 	if (listener) {
-		bpf_sk_assign(packet->context, listener, 0);
+		bpf_sk_assign(skb, listener, 0);
 		bpf_sk_release(listener);
 	}
 	return PASS;

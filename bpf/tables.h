@@ -6,7 +6,7 @@
 #include "base.h"
 
 enum limit {
-	LAYOUT_VERSION = 1,
+	LAYOUT_VERSION = 2,
 
 	MAX_LINKS = 16,
 	MAX_VIPS = 16,
@@ -59,14 +59,9 @@ struct vip {
 	struct address address;
 	__u8 link;
 	bool holder;
-	__u8 reserved[6];
+	bool drop_other_ports; // For the agent's netfilter rules. No program reads it.
+	__u8 reserved[5];
 	struct station stations[MAX_NODES];
-};
-
-struct endpoint {
-	struct address address;
-	__be16 port;
-	__u16 reserved;
 };
 
 struct service {
@@ -76,6 +71,8 @@ struct service {
 	bool steered;	  // Its listener is not at the VIP and port that clients dial.
 	bool patient;	  // An owner may be out of reach, so drop what nobody takes instead of resetting it.
 	bool translating; // There may be NAT flows.
+	bool redirected;  // The backend has no listener here: netfilter takes its connections elsewhere.
+	__u8 reserved[3];
 	__u8 roles[MAX_NODES];
 	__be16 nat_ports[MAX_NODES]; // Where a backend under NAT listens, at its station's address.
 	struct endpoint target;	     // This node's listener.

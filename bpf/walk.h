@@ -75,8 +75,41 @@ static __always_inline enum verdict send_try(const struct packet *packet, const 
 	return transmit_to(packet, vip->stations[node].mac);
 }
 
+// Counts a frame with a mark for its TTL, unless a member sent it. It is a global function, which the
+// verifier checks once instead of at each call.
+__noinline int count_if_from_client(__u32 vip_index, __u32 sender_head, __u16 sender_tail)
+{
+	const struct table *table = current_table();
+	const struct mac sender = {{sender_head, sender_head >> 16, sender_tail}};
+
+	if (!table)
+		return 0;
+	for (__u32 node = 1; node < MAX_NODES; node++)
+		if (mac_equal(&sender, &table->vips[vip_index % MAX_VIPS].stations[node].mac))
+			return 0;
+	count(REASON_RESERVED_TTL);
+	return 0;
+}
+
+// For a marked packet that this node turns away. A member's path probes come before it is known.
+static __always_inline void note_reserved_ttl(const struct packet *packet, const struct datagram *datagram,
+					      __u32 vip_index)
+{
+	const struct mac *sender = &packet->ethernet->source;
+
+	if (!is_from_prober(datagram))
+		count_if_from_client(vip_index, *(const __u32 *)sender, sender->word[2]);
+}
+
+static __always_inline enum verdict drop_marked(const struct packet *packet, const struct datagram *datagram,
+						__u32 vip_index, enum reason reason)
+{
+	note_reserved_ttl(packet, datagram, vip_index);
+	return counted(DROP, reason);
+}
+
 static __always_inline enum verdict answer_try(const struct packet *packet, const struct datagram *datagram,
-					       const struct flow *flow, const struct service *service)
+					       const struct flow *flow, const struct service *service, __u32 vip_index)
 {
 	enum stake stake = stake_in(packet, datagram, flow, service);
 
@@ -86,13 +119,15 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 
 	count(miss_reason(flow, stake));
+	note_reserved_ttl(packet, datagram, vip_index);
 	set_ttl(datagram, datagram->ttl | MARK_MISS);
 	return transmit_to(packet, packet->ethernet->source);
 }
 
 // Nobody took the packet. This node's own stack refuses or resets it, unless it is worth waiting.
 // A SYN has no owner to wait for, only a Suspect backend that might have taken it.
-static __always_inline enum verdict give_up(const struct flow *flow, const struct service *service, __u64 row)
+static __always_inline enum verdict give_up(const struct datagram *datagram, const struct flow *flow,
+					    const struct service *service, __u64 row)
 {
 	const steps_t owners = eligible_steps(service, row, false);
 	const bool has_suspect = owners >> ROW_LENGTH & ~owners;
@@ -101,7 +136,10 @@ static __always_inline enum verdict give_up(const struct flow *flow, const struc
 		return counted(DROP, REASON_DROP_SUSPECT);
 	if (!flow->tcp)
 		return counted(DROP, REASON_DROP_STRAY_ICMP);
-	return counted(PASS, flow->syn ? REASON_REFUSED : REASON_RESET);
+	if (flow->syn)
+		return counted(PASS, REASON_REFUSED);
+	set_ttl(datagram, HIGHEST_MARK);
+	return counted(PASS, REASON_RESET);
 }
 
 // Goes on with the given steps. Those at this node itself need no trip over the wire.
@@ -128,7 +166,7 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 			return take(flow);
 		}
 		if (!steps)
-			return give_up(flow, service, row);
+			return give_up(datagram, flow, service, row);
 	}
 
 	const __u32 step = first_step(steps), node = node_at(row, step);
@@ -163,14 +201,14 @@ static __always_inline enum verdict balance(const struct packet *packet, const s
 
 	// The sender may know of a service that this node has yet to hear of, or has just dropped.
 	if (marked && !(datagram->ttl & MARK_MISS) && !datagram->fragment)
-		return answer_try(packet, datagram, flow, service ?: &packet->table->unlisted);
+		return answer_try(packet, datagram, flow, service ?: &packet->table->unlisted, vip_index);
 	if (!service)
 		return marked ? counted(DROP, REASON_DROP_STALE_MISS) : PASS;
 	// Later fragments have no ports and stay here, where the whole segment would draw a reset.
 	if (datagram->fragment)
 		return is_connection(socket_state(packet, flow)) ? PASS : counted(DROP, REASON_DROP_FRAGMENT);
 	if (!marked && !has_clients_ttl(datagram))
-		return counted(DROP, REASON_DROP_BAD_SENDER);
+		return drop_marked(packet, datagram, vip_index, REASON_DROP_BAD_SENDER);
 
 	__u64 row = row_of(service, flow);
 	steps_t remaining = ~0u;
@@ -179,7 +217,7 @@ static __always_inline enum verdict balance(const struct packet *packet, const s
 		__u32 step = datagram->ttl & MARK_STEP;
 
 		if (!accept_miss(packet, vip, node_at(row, step)))
-			return counted(DROP, REASON_DROP_STALE_MISS);
+			return drop_marked(packet, datagram, vip_index, REASON_DROP_STALE_MISS);
 		remaining = ~1u << step;
 	}
 	return walk(packet, datagram, flow, vip, service, row, eligible_steps(service, row, flow->syn) & remaining);

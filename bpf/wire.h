@@ -46,6 +46,7 @@ enum mark {
 	// A member that has lost its dataplane routes a try back to the holder, with a lower TTL. Taken for
 	// a client's packet, it would start the same walk for ever.
 	LOWEST_ROUTED_MARK = MARK_BASE - 8,
+	// The miss that ends a walk. The agent's netfilter rules know by it what the stack is meant to reset.
 	HIGHEST_MARK = MARK_BASE | MARK_MISS | MARK_STEP,
 };
 

@@ -31,7 +31,6 @@ static __always_inline struct packet packet_from_xdp(struct xdp_md *context)
 		.context = context,
 		.ethernet = (void *)(long)context->data,
 		.end = (void *)(long)context->data_end,
-		.length = context->data_end - context->data,
 		.table = current_table(),
 	};
 }
@@ -85,7 +84,6 @@ static __always_inline struct packet packet_from_skb(struct __sk_buff *skb)
 		.context = skb,
 		.ethernet = (void *)(long)skb->data,
 		.end = (void *)(long)skb->data_end,
-		.length = skb->len,
 		.is_skb = true,
 		.table = current_table(),
 	};
@@ -230,6 +228,7 @@ const struct {
 	enum role role;
 	enum reason reason;
 	enum control control;
+	enum priority priority;
 	struct flow_key flow_key;
 	struct flow_entry flow_entry;
 } *exported_enums SEC(".data.enums");

@@ -6,6 +6,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -48,7 +49,7 @@ func Cleanup() error {
 	if err := loader.Remove(loader.DefaultPins); err != nil {
 		return fmt.Errorf("remove the dataplane: %w", err)
 	}
-	return errors.Join(admin.RemoveSocket(), host.UnmountBPFFS(), explainLostSysctls(unread))
+	return errors.Join(netfilter.Remove(), admin.RemoveSocket(), host.UnmountBPFFS(), explainLostSysctls(unread))
 }
 
 // explainLostSysctls says what follows from an error in opening the dataplane.

@@ -14,6 +14,7 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/remote"
+	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -57,7 +58,7 @@ func (c *client) start() error {
 		return fmt.Errorf("a client is nothing but the connect hook, and %w", err)
 	}
 	if c.committed.Self.IsValid() { // The node was a member.
-		return errors.Join(c.keeper.Serve(nil), c.dataplane.DetachExcept(nil))
+		return errors.Join(c.keeper.Serve(nil), netfilter.Remove(), c.dataplane.DetachExcept(nil))
 	}
 	return nil
 }

@@ -43,6 +43,7 @@ type member struct {
 	auditor    *orphans.Auditor
 	funerals   sync.WaitGroup
 	translator translator
+	delivery   delivery
 
 	// The latest observations.
 	scans    mailbox.Mailbox[scan]
@@ -60,7 +61,7 @@ type member struct {
 }
 
 func newMember(n *node) *member {
-	return &member{
+	m := &member{
 		node:       n,
 		attacher:   attacher{node: n, choices: map[table.Ifindex]*choice{}},
 		preparer:   newPreparer(),
@@ -71,6 +72,8 @@ func newMember(n *node) *member {
 		scans:      mailbox.New[scan](),
 		repairs:    make(chan string, 16),
 	}
+	m.delivery = newDelivery(n.log, m.noteRepair)
+	return m
 }
 
 func (m *member) start() (err error) {
@@ -148,7 +151,10 @@ func (m *member) close() {
 }
 
 func (m *member) tasks() []task {
-	return []task{m.cluster.Run, m.discovery.listen, m.backends.Run, m.testator.Run, m.auditor.Run, m.translator.finder.Run, m.watchHost, m.preparer.run}
+	return []task{
+		m.cluster.Run, m.discovery.listen, m.backends.Run, m.testator.Run, m.auditor.Run, m.translator.finder.Run, m.watchHost, m.preparer.run,
+		m.delivery.rules.Run, m.delivery.relay.Run,
+	}
 }
 
 func (m *member) attachConnectHookOrWarn() {

@@ -26,6 +26,7 @@ func (m *member) abandonBackends(ctx context.Context, dead []netip.AddrPort) {
 	if len(dead) == 0 {
 		return
 	}
+	m.delivery.relay.Abandon(dead)
 	m.funerals.Go(func() { m.closeSteered(dead) })
 	m.funerals.Go(func() {
 		lists := map[netip.Addr]*cluster.ConnectionList{}

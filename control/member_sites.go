@@ -26,13 +26,18 @@ func (m *member) watchHost(ctx context.Context) error {
 			repaired, err = m.keeper.Repair(network)
 		}
 		for _, what := range repaired {
-			select {
-			case m.repairs <- what:
-			default:
-			}
+			m.noteRepair(what)
 		}
 		m.scans.Put(scan{network, err})
 	})
+}
+
+// noteRepair may be called from any goroutine.
+func (m *member) noteRepair(what string) {
+	select {
+	case m.repairs <- what:
+	default:
+	}
 }
 
 // takeScan follows a change to the host's interfaces.

@@ -20,6 +20,7 @@ func (m *member) review() {
 func (m *member) warnings() []string {
 	warnings := append(m.problems.warnings(), m.peers.Problems...)
 	warnings = append(warnings, m.discovery.warnings(m.views)...)
+	warnings = append(warnings, m.delivery.warnings(m.snapshot.Census)...)
 	for _, service := range m.snapshot.Unauthorized {
 		warnings = append(warnings, unauthorizedWarning(service))
 	}
@@ -48,7 +49,7 @@ func (m *member) status() (admin.Status, error) {
 		}
 	}
 	status, err := m.node.status(vips, m.warnings())
-	status.Self = m.id
+	status.Self, status.Relayed = m.id, m.delivery.relay.Open()
 	return status, err
 }
 

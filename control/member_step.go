@@ -97,6 +97,7 @@ func (m *member) apply(ctx context.Context, next plan.Plan, seen plan.Observatio
 		return false, err
 	}
 	if changed || m.served == nil {
+		m.delivery.follow(next.Table, next.Report)
 		if err := m.serve(next.Table); err != nil {
 			return false, err
 		}

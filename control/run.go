@@ -14,6 +14,7 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/version"
+	"github.com/xdplb/xdplb/internal/netfilter"
 )
 
 // Options are what an agent starts with.
@@ -60,6 +61,9 @@ func Run(ctx context.Context, options Options) error {
 	}
 	if err := awaitInterfaces(ctx, initial.config, options.Log); err != nil || ctx.Err() != nil {
 		return err
+	}
+	if initial.config.Role == config.RoleMember {
+		netfilter.LoadConntrack()
 	}
 	n, err := openNode(options, initial)
 	if err != nil {

@@ -54,6 +54,12 @@ type bpfEndpoint struct {
 	Reserved uint16
 }
 
+type bpfEntryOffsets struct {
+	_        structs.HostLayout
+	Status   uint16
+	TcpState uint16
+}
+
 type bpfFlowEntry struct {
 	_             structs.HostLayout
 	Twin          bpfFlowKey
@@ -127,7 +133,7 @@ type bpfLease struct {
 type bpfLimit uint32
 
 const (
-	bpfLimitLAYOUT_VERSION      bpfLimit = 1
+	bpfLimitLAYOUT_VERSION      bpfLimit = 2
 	bpfLimitMAX_LINKS           bpfLimit = 16
 	bpfLimitMAX_VIPS            bpfLimit = 16
 	bpfLimitMAX_SERVICES        bpfLimit = 64
@@ -188,6 +194,12 @@ type bpfOpening struct {
 	BackendEntry bpfFlowEntry
 }
 
+type bpfPriority uint32
+
+const (
+	bpfPriorityPRIORITY_STEERED bpfPriority = 1952514048
+)
+
 type bpfReason uint32
 
 const (
@@ -214,6 +226,8 @@ const (
 	bpfReasonREASON_NAT_RETURNED        bpfReason = 20
 	bpfReasonREASON_DROP_NAT_FULL       bpfReason = 21
 	bpfReasonREASON_DROP_NAT_AFTER_MISS bpfReason = 22
+	bpfReasonREASON_FOUND_IN_CONNTRACK  bpfReason = 23
+	bpfReasonREASON_RESERVED_TTL        bpfReason = 24
 	bpfReasonMAX_REASONS                bpfReason = 64
 )
 
@@ -249,6 +263,8 @@ type bpfService struct {
 	Steered     bool
 	Patient     bool
 	Translating bool
+	Redirected  bool
+	Reserved    [3]uint8
 	Roles       [128]uint8
 	NatPorts    [128]uint16
 	Target      bpfEndpoint
@@ -289,46 +305,48 @@ type bpfTable struct {
 	Vips           [16]bpfVip
 	Services       [64]bpfService
 	Unlisted       bpfService
-	_              [4]byte
 }
 
 type bpfVip struct {
-	_        structs.HostLayout
-	Address  bpfAddress
-	Link     uint8
-	Holder   bool
-	Reserved [6]uint8
-	Stations [128]bpfStation
+	_              structs.HostLayout
+	Address        bpfAddress
+	Link           uint8
+	Holder         bool
+	DropOtherPorts bool
+	Reserved       [5]uint8
+	Stations       [128]bpfStation
 }
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	bpfMapActiveTable     = "active_table"
-	bpfMapBackends        = "backends"
-	bpfMapEchoReplies     = "echo_replies"
-	bpfMapFlows           = "flows"
-	bpfMapHeirs           = "heirs"
-	bpfMapIdentity        = "identity"
-	bpfMapLease           = "lease"
-	bpfMapMemo            = "memo"
-	bpfMapOpenings        = "openings"
-	bpfMapReasons         = "reasons"
-	bpfMapRivals          = "rivals"
-	bpfMapRowSets         = "row_sets"
-	bpfMapSteerings       = "steerings"
-	bpfMapTables          = "tables"
-	bpfProgXdplbConnect4  = "xdplb_connect4"
-	bpfProgXdplbConnect6  = "xdplb_connect6"
-	bpfProgXdplbPeer4     = "xdplb_peer4"
-	bpfProgXdplbPeer6     = "xdplb_peer6"
-	bpfProgXdplbSteer     = "xdplb_steer"
-	bpfProgXdplbTc        = "xdplb_tc"
-	bpfProgXdplbXdp       = "xdplb_xdp"
-	bpfVarExportedEnums   = "exported_enums"
-	bpfVarThisLink        = "this_link"
-	bpfVarUnderGenericXdp = "under_generic_xdp"
+	bpfMapActiveTable      = "active_table"
+	bpfMapBackends         = "backends"
+	bpfMapEchoReplies      = "echo_replies"
+	bpfMapFlows            = "flows"
+	bpfMapHeirs            = "heirs"
+	bpfMapIdentity         = "identity"
+	bpfMapLease            = "lease"
+	bpfMapMemo             = "memo"
+	bpfMapOpenings         = "openings"
+	bpfMapReasons          = "reasons"
+	bpfMapRivals           = "rivals"
+	bpfMapRowSets          = "row_sets"
+	bpfMapSteerings        = "steerings"
+	bpfMapTables           = "tables"
+	bpfProgXdplbConnect4   = "xdplb_connect4"
+	bpfProgXdplbConnect6   = "xdplb_connect6"
+	bpfProgXdplbPeer4      = "xdplb_peer4"
+	bpfProgXdplbPeer6      = "xdplb_peer6"
+	bpfProgXdplbSteer      = "xdplb_steer"
+	bpfProgXdplbTc         = "xdplb_tc"
+	bpfProgXdplbXdp        = "xdplb_xdp"
+	bpfVarConntrackOffsets = "conntrack_offsets"
+	bpfVarExportedEnums    = "exported_enums"
+	bpfVarThisLink         = "this_link"
+	bpfVarUnderGenericXdp  = "under_generic_xdp"
+	bpfVarWithFrags        = "with_frags"
 )
 
 // loadBpf returns the embedded CollectionSpec for bpf.
@@ -406,9 +424,11 @@ type bpfMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfVariableSpecs struct {
-	ExportedEnums   *ebpf.VariableSpec `ebpf:"exported_enums"`
-	ThisLink        *ebpf.VariableSpec `ebpf:"this_link"`
-	UnderGenericXdp *ebpf.VariableSpec `ebpf:"under_generic_xdp"`
+	ConntrackOffsets *ebpf.VariableSpec `ebpf:"conntrack_offsets"`
+	ExportedEnums    *ebpf.VariableSpec `ebpf:"exported_enums"`
+	ThisLink         *ebpf.VariableSpec `ebpf:"this_link"`
+	UnderGenericXdp  *ebpf.VariableSpec `ebpf:"under_generic_xdp"`
+	WithFrags        *ebpf.VariableSpec `ebpf:"with_frags"`
 }
 
 // bpfObjects contains all objects after they have been loaded into the kernel.
@@ -470,9 +490,11 @@ func (m *bpfMaps) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfVariables struct {
-	ExportedEnums   *ebpf.Variable `ebpf:"exported_enums"`
-	ThisLink        *ebpf.Variable `ebpf:"this_link"`
-	UnderGenericXdp *ebpf.Variable `ebpf:"under_generic_xdp"`
+	ConntrackOffsets *ebpf.Variable `ebpf:"conntrack_offsets"`
+	ExportedEnums    *ebpf.Variable `ebpf:"exported_enums"`
+	ThisLink         *ebpf.Variable `ebpf:"this_link"`
+	UnderGenericXdp  *ebpf.Variable `ebpf:"under_generic_xdp"`
+	WithFrags        *ebpf.Variable `ebpf:"with_frags"`
 }
 
 // bpfPrograms contains all programs after they have been loaded into the kernel.

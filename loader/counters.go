@@ -43,6 +43,8 @@ var reasonNames = [...]Reason{
 	bpfReasonREASON_NAT_RETURNED:        "nat_returned",
 	bpfReasonREASON_DROP_NAT_FULL:       "drop_nat_full",
 	bpfReasonREASON_DROP_NAT_AFTER_MISS: "drop_nat_after_miss",
+	bpfReasonREASON_FOUND_IN_CONNTRACK:  "found_in_conntrack",
+	bpfReasonREASON_RESERVED_TTL:        "reserved_ttl",
 }
 
 // Counters are the dataplane's totals over all CPUs, since its pins were made.

@@ -25,7 +25,7 @@ func (l layout) decode(raw *bpfTable) table.Table {
 
 func (l layout) decodeVIP(raw *bpfTable, index int, nodes []int) table.VIP {
 	entry := &raw.Vips[index]
-	vip := table.VIP{Address: l.vips[index], Holder: entry.Holder}
+	vip := table.VIP{Address: l.vips[index], Holder: entry.Holder, DropOtherPorts: entry.DropOtherPorts}
 	if int(entry.Link) < len(l.links) {
 		vip.Link = l.links[entry.Link]
 	}
@@ -47,6 +47,7 @@ func (l layout) decodeService(raw *bpfService, nodes []int) table.Service {
 		Name:        decodeName(raw.Name[:]),
 		Port:        serviceKey(raw.Key).port(),
 		Target:      raw.Target.decode(),
+		Redirected:  raw.Redirected,
 		Accepting:   raw.Accepting,
 		Patient:     raw.Patient,
 		Translating: raw.Translating,

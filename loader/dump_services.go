@@ -10,14 +10,15 @@ import (
 
 // A ServiceDump is a table.Service, with what its rows in the kernel add up to.
 type ServiceDump struct {
-	VIP       netip.Addr       `json:"vip"`
-	Port      uint16           `json:"port"`
-	Name      string           `json:"name"`
-	Target    netip.AddrPort   `json:"target,omitzero"`
-	Accepting bool             `json:"accepting"`
-	Patient   bool             `json:"patient"`
-	Backends  []BackendDump    `json:"backends"`
-	Peers     []netip.AddrPort `json:"peers"`
+	VIP        netip.Addr       `json:"vip"`
+	Port       uint16           `json:"port"`
+	Name       string           `json:"name"`
+	Target     netip.AddrPort   `json:"target,omitzero"`
+	Redirected bool             `json:"redirected"`
+	Accepting  bool             `json:"accepting"`
+	Patient    bool             `json:"patient"`
+	Backends   []BackendDump    `json:"backends"`
+	Peers      []netip.AddrPort `json:"peers"`
 	// Rows has each slot's backends, first choice first.
 	Rows [][]table.MemberID `json:"rows,omitzero"`
 }
@@ -46,7 +47,7 @@ func (d *Dataplane) dumpServices(t table.Table, withRows bool) ([]ServiceDump, e
 
 			dump := ServiceDump{
 				VIP: vip.Address, Port: service.Port, Name: service.Name, Target: service.Target,
-				Accepting: service.Accepting, Patient: service.Patient,
+				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient,
 				Backends: d.layout.shares(service.Backends, raw, rows),
 				Peers:    append([]netip.AddrPort{}, service.Peers...),
 			}

@@ -46,7 +46,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 	}
 	index := l.vips.index(vip.Address)
 	entry := &raw.Vips[index]
-	entry.Address, entry.Holder = encodeAddress(vip.Address), vip.Holder
+	entry.Address, entry.Holder, entry.DropOtherPorts = encodeAddress(vip.Address), vip.Holder, vip.DropOtherPorts
 	if link := l.links.index(vip.Link); link >= 0 {
 		entry.Link = uint8(link)
 	}
@@ -70,6 +70,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 			Accepting:   service.Accepting,
 			Patient:     service.Patient,
 			Translating: service.Translating,
+			Redirected:  service.Redirected,
 			Steered:     service.Target != dialled,
 			Target:      encodeEndpoint(service.Target),
 			PeerCount:   uint32(min(len(service.Peers), len(encoded.Peers))),

@@ -19,6 +19,7 @@ const (
 	hostStranger = 202
 
 	markRouted = 152
+	markLast   = 191
 	markTry    = 160
 	markMiss   = 176
 )

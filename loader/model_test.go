@@ -100,14 +100,25 @@ func (m *model) balance(c modelConnection) effect {
 	case c.fragment:
 		return unchanged(drop, c.frame, "drop_fragment")
 	case c.ttl >= markRouted && c.ttl < markTry:
-		return unchanged(drop, c.frame, "drop_bad_sender")
+		return m.turnedAway(c, unchanged(drop, c.frame, "drop_bad_sender"))
 	case !c.isMiss():
 		return m.walk(c, service, row, 0)
 	case step%8 < len(row) && m.station(c.destination, row[step%8]).MAC == senderOf(c.frame):
 		return m.walk(c, service, row, step+1).afterMissFrom(row[step%8])
 	default:
-		return unchanged(drop, c.frame, "drop_stale_miss")
+		return m.turnedAway(c, unchanged(drop, c.frame, "drop_stale_miss"))
 	}
+}
+
+// turnedAway also counts a marked packet as a client's, unless a member or a prober sent it.
+func (m *model) turnedAway(c modelConnection, e effect) effect {
+	vip, _ := m.table.VIP(c.destination)
+	fromMember := slices.ContainsFunc(vip.Stations, func(s table.Station) bool { return s.MAC == senderOf(c.frame) })
+	// The stations that are not in use have no MAC.
+	if !fromMember && senderOf(c.frame) != (table.MAC{}) && c.source != c.family.prober() {
+		e.Reasons["reserved_ttl"]++
+	}
+	return e
 }
 
 // takes says whether the node takes a packet at a step, and why it otherwise does not.
@@ -139,7 +150,7 @@ func (m *model) answerTry(c modelConnection, step int) effect {
 	case isGroup(senderOf(c.frame)):
 		return unchanged(drop, c.frame, "drop_bad_sender")
 	default:
-		return transmitted(c.sent(m.link().MAC, senderOf(c.frame), c.ttl+16), miss)
+		return m.turnedAway(c, transmitted(c.sent(m.link().MAC, senderOf(c.frame), c.ttl+16), miss))
 	}
 }
 
@@ -181,6 +192,6 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	case c.opens():
 		return unchanged(pass, c.frame, "refused")
 	default:
-		return unchanged(pass, c.frame, "reset")
+		return unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
 	}
 }

@@ -114,7 +114,7 @@ func natMeetsTheWalk(t *testing.T, r *rig) {
 	flow.expectReturned(t, "its answer, which still goes to the client", flow.reply())
 
 	stray := r.segment(40001, natPort)
-	r.expect(t, "a segment of no flow", stray.bytes(), unchanged(pass, stray.bytes(), "reset"))
+	r.expect(t, "a segment of no flow", stray.bytes(), givenUp(stray))
 
 	mixed := r.natService(0, underNAT, ready)
 	r.serve(t, mixed)

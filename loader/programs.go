@@ -93,7 +93,8 @@ func (d *Dataplane) loadAfresh(wanted variant) (*ebpf.Program, error) {
 func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*ebpf.Program, error) {
 	name := wanted.name
 	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
-	err := errors.Join(spec.Variables[bpfVarThisLink].Set(uint8(wanted.link)), spec.Variables[bpfVarUnderGenericXdp].Set(wanted.underGenericXDP))
+	err := errors.Join(spec.Variables[bpfVarThisLink].Set(uint8(wanted.link)), spec.Variables[bpfVarUnderGenericXdp].Set(wanted.underGenericXDP),
+		spec.Variables[bpfVarConntrackOffsets].Set(conntrackOffsets()))
 	if err != nil {
 		return nil, err
 	}

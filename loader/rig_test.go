@@ -64,6 +64,12 @@ func tried(p packet, host byte, step int) effect {
 	return transmitted(p.sent(hostSelf, host, markTry+uint8(step)).bytes()).sentTo(host, p)
 }
 
+// givenUp is the effect of leaving a segment for the stack to reset.
+func givenUp(p packet) effect {
+	p.ttl = markLast
+	return unchanged(pass, p.bytes(), "reset")
+}
+
 // A counted is a packet as the counters see it, built by a test or read by the model.
 type counted interface {
 	opens() bool

@@ -89,6 +89,9 @@ func TestWalkTakesEveryStepOfBothPasses(t *testing.T) {
 				for reason, p := range map[Reason]packet{"reset": segment, "refused": segment.asSYN()} {
 					last := r.expectWalk(t, p, row, 16)
 					want := unchanged(pass, last.bytes(), reason)
+					if reason == "reset" {
+						want = givenUp(last)
+					}
 					if service.Patient && reason == "reset" { // With no Suspect backend, a SYN has nobody to wait for.
 						want = unchanged(drop, last.bytes(), "drop_suspect")
 					}
@@ -197,10 +200,11 @@ func TestBackendTakesOrMissesATry(t *testing.T) {
 					packet
 					passes
 				}{{segment.asSYN(), c.syn}, {segment, c.segment}} {
+					// The sender may be a member that this node has yet to hear of, or a client with such a TTL.
 					p := try.sent(hostStranger, hostSelf, markTry+step)
 					want := taken(p)
 					if reason := try.passes[step/8]; reason != take {
-						want = transmitted(p.sent(hostSelf, hostStranger, markMiss+step).bytes(), reason)
+						want = transmitted(p.sent(hostSelf, hostStranger, markMiss+step).bytes(), reason, "reserved_ttl")
 					}
 					r.expect(t, fmt.Sprintf("%s, SYN %t, step %d", c.name, p.syn, step), p.bytes(), want)
 				}
@@ -229,7 +233,6 @@ func TestForgedMarksGoNowhere(t *testing.T) {
 		nobody.fromMAC = table.MAC{}
 
 		for what, miss := range map[string]packet{
-			"from a stranger":        p.sent(hostStranger, hostSelf, markMiss),
 			"from another position":  p.sent(row[1], hostSelf, markMiss),
 			"past the row's end":     p.sent(row[0], hostSelf, markMiss+7),
 			"from an empty position": nobody,
@@ -238,12 +241,17 @@ func TestForgedMarksGoNowhere(t *testing.T) {
 			r.expect(t, "a miss "+what, miss.bytes(), unchanged(drop, miss.bytes(), "drop_stale_miss"))
 		}
 
+		forged := p.sent(hostStranger, hostSelf, markMiss)
+		r.expect(t, "a miss from a stranger", forged.bytes(), unchanged(drop, forged.bytes(), "drop_stale_miss", "reserved_ttl"))
+
 		try := p.sent(0, hostSelf, markTry)
 		try.fromMAC = broadcast
 		r.expect(t, "a try from everybody", try.bytes(), unchanged(drop, try.bytes(), "drop_bad_sender"))
 
 		for _, p.ttl = range []uint8{markRouted, markTry - 1} {
-			r.expect(t, fmt.Sprint("a try routed down to TTL ", p.ttl), p.bytes(), unchanged(drop, p.bytes(), "drop_bad_sender"))
+			routed := p.sent(row[0], hostSelf, p.ttl)
+			r.expect(t, fmt.Sprint("a try routed down to TTL ", p.ttl), routed.bytes(), unchanged(drop, routed.bytes(), "drop_bad_sender"))
+			r.expect(t, fmt.Sprint("a client with TTL ", p.ttl), p.bytes(), unchanged(drop, p.bytes(), "drop_bad_sender", "reserved_ttl"))
 		}
 		for _, p.ttl = range []uint8{0, 1, markRouted - 1, markMiss + 16, 255} {
 			r.expect(t, fmt.Sprint("no mark in TTL ", p.ttl), p.bytes(), tried(p, row[0], 0))

@@ -58,6 +58,9 @@ func (p statusPage) write(out io.Writer, status admin.Status) error {
 			p.writeService(w, status, vip, service)
 		}
 	}
+	if status.Relayed > 0 {
+		fmt.Fprintf(w, "\nConnections that the agent relays, and that would end with it: %d\n", status.Relayed)
+	}
 	if p.earlier != nil {
 		p.writeRates(w, status.Counters)
 	}

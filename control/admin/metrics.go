@@ -58,6 +58,7 @@ var (
 	condition   = gauge("condition", "1 for the verdict of `xdplb status` (serving, degraded or down), else 0.", "condition")
 	drained     = gauge("drained", "Whether this node is drained.")
 	warnings    = gauge("warnings", "How many warnings `xdplb status` shows.")
+	relayed     = gauge("relayed_connections", "Open connections that pass through the agent, and would end with it.")
 	configValid = gauge("config_valid", "Whether the config on disk is the one in use.")
 	reloads     = counter("config_reloads", "Changed configs that were applied or refused.", "result")
 
@@ -105,6 +106,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	putChoice(s, condition, status.Condition, []Condition{Serving, Degraded, Down})
 	s.put(drained, number(status.Drained))
 	s.put(warnings, float64(len(status.Warnings)))
+	s.put(relayed, float64(status.Relayed))
 	s.put(configValid, number(status.Reloads.Error == ""))
 	s.put(reloads, float64(status.Reloads.Applied), "applied")
 	s.put(reloads, float64(status.Reloads.Refused), "refused")

@@ -27,6 +27,8 @@ type Status struct {
 	Events   []Event         `json:"events"`
 	Counters loader.Counters `json:"counters"`
 	Reloads  Reloads         `json:"reloads"`
+	// Relayed counts the open connections that pass through the agent, and would end with it.
+	Relayed int `json:"relayed"`
 }
 
 // A VIP adds this node's own knowledge to the planner's view.

@@ -11,6 +11,7 @@ import (
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/sockets"
+	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
 )
 
@@ -29,6 +30,8 @@ const (
 type Census struct {
 	// Sockets counts them in every state, and Open those that the backend has not closed.
 	Sockets, Open map[netip.AddrPort]int
+	// Translated counts those among them that the host's netfilter leads to another port or address.
+	Translated int
 	// Flows counts the connections under NAT in every state. Open and Lists include the open ones.
 	Flows map[netip.AddrPort]int
 	// Lists has the open ones whose clients are on other machines, by VIP.
@@ -79,10 +82,21 @@ func (t *censusTaker) take(vips []config.VIP, force bool) (census Census, fresh 
 	}
 	census = newCensus(addresses)
 	took, err := cpuTime(func() error {
-		return errors.Join(sockets.VisitConnections(addresses, census.addSocket), t.dataplane.SweepFlows(census.addFlow))
+		return errors.Join(sockets.VisitConnections(addresses, census.addSocket), t.addTranslations(&census, addresses), t.dataplane.SweepFlows(census.addFlow))
 	})
 	t.last, t.lastAccepted, t.taken, t.took = census, accepted, time.Now(), took
 	return census, true, err
+}
+
+// addTranslations spares the kernel a walk through conntrack's table where the dataplane has never found anything there.
+func (t *censusTaker) addTranslations(census *Census, vips []netip.Addr) error {
+	if found, err := t.dataplane.Translated(); err != nil || found == 0 && loader.AsksConntrack() {
+		return err
+	}
+	return netfilter.VisitTranslations(vips, func(translation netfilter.Translation) {
+		census.Translated++
+		census.addSocket(sockets.Connection{Local: translation.Service, Remote: translation.Client, Open: translation.Open})
+	})
 }
 
 // rest is how long the last census stands.

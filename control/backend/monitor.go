@@ -96,13 +96,15 @@ func (m *Monitor) Run(ctx context.Context) error {
 }
 
 func (m *Monitor) look(targets Targets) (err error) {
+	// The verdicts come first, or a listener that is newer than the list would pass for a redirection.
+	verdicts := m.checks.Verdicts()
 	if time.Since(m.listenersRead) >= m.listenersLast() {
 		if m.listeners, err = sockets.ReadListeners(); err != nil {
 			return err
 		}
 		m.listenersRead = time.Now()
 	}
-	next := m.describe(targets, m.listeners)
+	next := m.describe(targets, m.listeners, verdicts)
 	changed := !maps.Equal(next.Backends, m.last.Backends)
 
 	// A backend leaves the rows when it has no listener and no socket, so the count that goes with
@@ -121,16 +123,15 @@ func (m *Monitor) look(targets Targets) (err error) {
 // listenersLast is nothing while a backend is missing or new: no check may tell when it starts to listen.
 func (m *Monitor) listenersLast() time.Duration {
 	for _, backend := range m.last.Backends {
-		if !backend.Unlisted && !backend.Healthy {
+		if !backend.Unlisted && (!backend.Healthy || !backend.Listener.IsValid() && !backend.Redirected) {
 			return 0
 		}
 	}
 	return listenerInterval
 }
 
-func (m *Monitor) describe(targets Targets, listeners sockets.Listeners) Snapshot {
+func (m *Monitor) describe(targets Targets, listeners sockets.Listeners, verdicts map[health.Subject]health.Status) Snapshot {
 	snapshot := Snapshot{Backends: map[netip.AddrPort]plan.Backend{}}
-	verdicts := m.checks.Verdicts()
 	subjects, checkAt := map[health.Subject]struct{}{}, map[netip.AddrPort]netip.Addr{}
 
 	for _, vip := range targets.VIPs {
@@ -149,12 +150,19 @@ func (m *Monitor) describe(targets Targets, listeners sockets.Listeners) Snapsho
 			subjects[subject] = struct{}{}
 
 			verdict, checked := verdicts[subject]
-			snapshot.Backends[key] = plan.Backend{
+			backend := plan.Backend{
 				Listener: listenerFor(listeners[service.TargetPort], vip.Address, own),
 				Checked:  checked,
 				Healthy:  verdict.Healthy,
 				Reason:   verdict.Reason,
 			}
+			if !backend.Listener.IsValid() && own.Is4() == vip.Address.Is4() {
+				probe := redirectionProbe(service, own)
+				answer, answered := verdicts[probe]
+				subjects[probe] = struct{}{}
+				backend.Redirected, backend.Checked = answer.Healthy, checked && answered
+			}
+			snapshot.Backends[key] = backend
 			if verdict.Unauthorized {
 				snapshot.Unauthorized = append(snapshot.Unauthorized, key)
 			}
@@ -163,6 +171,14 @@ func (m *Monitor) describe(targets Targets, listeners sockets.Listeners) Snapsho
 	m.checkAt = checkAt
 	m.checks.Watch(subjects)
 	return snapshot
+}
+
+// redirectionProbe asks whether a port without a listener takes connections all the same. The service's
+// own check can't tell: it may ask another port or nothing, and its verdict may be older than the
+// listener's death. The path, which a TCP check ignores, keeps the two subjects apart.
+func redirectionProbe(service config.Service, own netip.Addr) health.Subject {
+	check := config.Check{Type: config.CheckTCP, Path: "redirection", Port: service.TargetPort, Interval: service.Check.Interval, Timeout: service.Check.Timeout}
+	return health.Subject{Check: check, Target: netip.AddrPortFrom(own, service.TargetPort)}
 }
 
 // listenerFor picks the address of the listener that should get a VIP's connections. One on loopback

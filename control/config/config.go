@@ -51,6 +51,7 @@ type VIP struct {
 	Forwarding Forwarding
 	Announce   bool
 	OnConflict OnConflict
+	OtherPorts OtherPorts
 	Services   []Service // at least one
 }
 
@@ -149,6 +150,15 @@ type OnConflict string
 const (
 	ConflictWait  OnConflict = "wait"
 	ConflictClaim OnConflict = "claim"
+)
+
+// OtherPorts is what becomes of TCP and UDP traffic for the ports of a VIP that no service lists.
+type OtherPorts string
+
+// The values of otherPorts.
+const (
+	OtherPortsHolder OtherPorts = "holder" // the holder's own stack gets it
+	OtherPortsDrop   OtherPorts = "drop"
 )
 
 // CheckType is the protocol of a check.

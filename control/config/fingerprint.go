@@ -23,6 +23,10 @@ func (c Config) Fingerprint() string {
 // Fingerprint is Config.Fingerprint for one VIP, to compare nodes that share only some of their VIPs.
 func (v VIP) Fingerprint() string {
 	facts := []string{fmt.Sprintf("vip %s %s %t %s", v.Address, v.Forwarding, v.Announce, v.OnConflict)}
+	// The default adds nothing, so that versions without the key get the same digits.
+	if v.OtherPorts == OtherPortsDrop {
+		facts = append(facts, "other ports dropped")
+	}
 	for _, s := range v.Services {
 		facts = append(facts, fmt.Sprintf("service %s %d %d %s %q %d %d %d",
 			s.Name, s.Port, s.TargetPort, s.Check.Type, s.Check.Path, s.Check.Port, s.Check.Interval, s.Check.Timeout))

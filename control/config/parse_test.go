@@ -32,6 +32,7 @@ vips:
     forwarding: direct
     announce: false
     onConflict: claim
+    otherPorts: drop
     services:
       - name: api
         port: 443
@@ -87,7 +88,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		ProbeInterval: 50 * time.Millisecond, GoneAfter: 90 * time.Second,
 		MetricsAddress: netip.MustParseAddrPort("[::]:9100"),
 		VIPs: []VIP{{
-			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, OnConflict: ConflictClaim,
+			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, OnConflict: ConflictClaim, OtherPorts: OtherPortsDrop,
 			Services: []Service{
 				{"api", 443, 6443, Check{
 					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second,
@@ -97,7 +98,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			},
 		}, {
 			Address: netip.MustParseAddr("10.0.0.10"), Interface: "bond0", Forwarding: ForwardingAuto, Announce: true,
-			OnConflict: ConflictWait,
+			OnConflict: ConflictWait, OtherPorts: OtherPortsHolder,
 			Services: []Service{
 				{"kube-apiserver", 6443, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil},
 			},
@@ -180,7 +181,7 @@ var mistakes = []struct {
 	{oneVIP + "\tannounce: true", 3, "a tab indents this line"},
 	{oneVIP + "\u00a0 announce: true", 3, "use plain spaces"},
 	{oneVIP + "   announce: true", 3, "not valid YAML"},
-	{edited("      - port: 9345", "     - port: 9345"), 31, "not valid YAML"},
+	{edited("      - port: 9345", "     - port: 9345"), 32, "not valid YAML"},
 	{oneVIP + "peers: [cp1, cp2\nattach: tc", 3, "not valid YAML"},
 	{oneVIP + "interface: *nic\nattach: tc", 3, "unknown anchor"},
 	{withAddress("fd00::"), 2, "starts or ends with a colon"},

@@ -27,6 +27,7 @@ type (
 		Forwarding Forwarding       `json:"forwarding"          yaml:"forwarding"`
 		Announce   bool             `json:"announce"            yaml:"announce"`
 		OnConflict OnConflict       `json:"onConflict"          yaml:"onConflict"`
+		OtherPorts OtherPorts       `json:"otherPorts,omitempty" yaml:"otherPorts,omitempty"`
 		Services   []printedService `json:"services"            yaml:"services"`
 	}
 	printedService struct {
@@ -97,6 +98,10 @@ func (v VIP) printed() printedVIP {
 		Forwarding: v.Forwarding,
 		Announce:   v.Announce,
 		OnConflict: v.OnConflict,
+	}
+	// The default is left out, so that versions without the key can load the file.
+	if v.OtherPorts != OtherPortsHolder {
+		printed.OtherPorts = v.OtherPorts
 	}
 	for _, s := range v.Services {
 		service := printedService{Name: s.Name, Port: s.Port, TargetPort: s.TargetPort, Check: s.Check.printed()}

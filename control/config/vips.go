@@ -79,6 +79,7 @@ func (d *decoder) vip(f fields, cfg Config) VIP {
 		Forwarding: choice(d, f["forwarding"], ForwardingAuto, ForwardingDirect, ForwardingNAT, ForwardingNone),
 		Announce:   d.boolean(f["announce"], true),
 		OnConflict: choice(d, f["onConflict"], ConflictWait, ConflictClaim),
+		OtherPorts: choice(d, f["otherPorts"], OtherPortsHolder, OtherPortsDrop),
 	}
 	if vip.Forwarding == ForwardingNone && !vip.Announce {
 		d.failf(f["announce"], "with forwarding: none, only an announcement brings traffic to the holder; remove one of the two")

@@ -29,6 +29,8 @@ const (
 	FirstTry = 160
 	// FirstMiss is that of its miss.
 	FirstMiss = 176
+	// LastMiss ends a walk. A segment that nobody took has it on its way to the stack.
+	LastMiss = 191
 	// networkControl is the traffic class that switches queue ahead of bulk data.
 	networkControl = 0xc0
 )

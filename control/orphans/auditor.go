@@ -13,6 +13,7 @@ import (
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/sockets"
+	"github.com/xdplb/xdplb/internal/netfilter"
 )
 
 // auditGaps come before each round of an audit. The clients' resets find this node only once it is
@@ -79,10 +80,24 @@ func audit(ctx context.Context, vips []netip.Addr) error {
 	for _, vip := range vips {
 		lists[vip] = &cluster.ConnectionList{VIP: vip}
 	}
-	errs := []error{sockets.VisitConnections(vips, func(connection sockets.Connection) {
+	add := func(connection sockets.Connection) {
 		if list := lists[connection.Local.Addr()]; list != nil && connection.Open && connection.Remote.Addr() != list.VIP {
 			list.Add(connection.Local.Port(), connection.Remote)
 		}
+	}
+	// A stray passes conntrack by, so it has to bear the addresses that the socket has.
+	type ends struct{ service, client netip.AddrPort }
+	translations := map[ends]netfilter.Translation{}
+	toService := func(service, client netip.AddrPort) (from, to netip.AddrPort) {
+		if t, translated := translations[ends{service, client}]; translated {
+			return t.ClientAsSeen, t.Backend
+		}
+		return client, service
+	}
+
+	errs := []error{sockets.VisitConnections(vips, add), netfilter.VisitTranslations(vips, func(t netfilter.Translation) {
+		translations[ends{t.Service, t.Client}] = t
+		add(sockets.Connection{Local: t.Service, Remote: t.Client, Open: t.Open})
 	})}
 	for vip, list := range lists {
 		if err := sendStrays(ctx, list, toService); err != nil {

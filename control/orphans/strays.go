@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/frame"
+	"github.com/xdplb/xdplb/internal/netfilter"
 )
 
 // roundGaps come before each round of strays. The holder may see the death a little later than this
@@ -46,8 +47,7 @@ func Prod(ctx context.Context, list *cluster.ConnectionList) (_ int, err error) 
 // A direction picks the end of a connection that gets the stray.
 type direction func(service, client netip.AddrPort) (from, to netip.AddrPort)
 
-func toClient(service, client netip.AddrPort) (from, to netip.AddrPort)  { return service, client }
-func toService(service, client netip.AddrPort) (from, to netip.AddrPort) { return client, service }
+func toClient(service, client netip.AddrPort) (from, to netip.AddrPort) { return service, client }
 
 // sendStrays sends one for each connection, and returns an error only if none could be sent.
 func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends direction) error {
@@ -63,6 +63,10 @@ func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends directio
 		return fmt.Errorf("open a raw socket: %w", err)
 	}
 	defer unix.Close(socket)
+	// Conntrack calls a stray invalid, and many firewalls drop those. xdplb's own rules know it by this.
+	if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PRIORITY, int(netfilter.StrayPriority)); err != nil {
+		return fmt.Errorf("set the raw socket's priority: %w", err)
+	}
 	// Packets for clients that have vanished too wait in the buffer while the kernel looks for them.
 	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 8<<20)
 

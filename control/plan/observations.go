@@ -51,9 +51,11 @@ type Segment struct {
 type Backend struct {
 	// Listener is the address that it is bound to: unspecified for all, zero if it does not listen.
 	Listener netip.Addr
-	Checked  bool // there is a verdict
-	Healthy  bool
-	Reason   string // why it is not healthy
+	// Redirected says that it has no listener and yet takes connections, as a NodePort or a hostPort does.
+	Redirected bool
+	Checked    bool // there is a verdict
+	Healthy    bool
+	Reason     string // why it is not healthy
 	// Unlisted says that the service names its backends, and this node is not among them.
 	Unlisted bool
 }

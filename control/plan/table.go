@@ -93,6 +93,7 @@ func (v *vipState) services() []ServiceReport {
 
 func (v *vipState) entry(members []participant, services []ServiceReport) table.VIP {
 	entry := table.VIP{Address: v.config.Address, Link: v.segment.Link.Index, Holder: v.claim.Held}
+	entry.DropOtherPorts = v.config.OtherPorts == config.OtherPortsDrop
 	members = slices.DeleteFunc(members, func(m participant) bool { return m.reach == reachGone || !m.vip.Active && !m.behind })
 	for _, member := range members {
 		station := table.Station{Member: member.report.ID, Address: member.vip.Address, MAC: member.vip.MAC}
@@ -105,11 +106,12 @@ func (v *vipState) entry(members []participant, services []ServiceReport) table.
 	for _, described := range services {
 		own, _ := v.own.service(described.Port)
 		service := table.Service{
-			Name:      described.Name,
-			Port:      described.Port,
-			Target:    v.localTarget(described.Port),
-			Accepting: own.Status == StatusReady,
-			Patient:   v.patient,
+			Name:       described.Name,
+			Port:       described.Port,
+			Target:     v.localTarget(described.Port),
+			Redirected: v.redirected[described.Port] && !own.Retired,
+			Accepting:  own.Status == StatusReady,
+			Patient:    v.patient,
 		}
 		if v.failoverOnly() {
 			service.Backends = backendsOf(members[:1], service.Port)
@@ -129,6 +131,9 @@ func (v *vipState) localTarget(port uint16) netip.AddrPort {
 	service, configured := v.service(port)
 	if !configured {
 		return netip.AddrPortFrom(v.config.Address, port)
+	}
+	if v.redirected[port] {
+		return netip.AddrPortFrom(v.segment.Address, service.TargetPort)
 	}
 	if address, bound := v.boundTo(port); bound {
 		return netip.AddrPortFrom(address, service.TargetPort)

@@ -24,6 +24,8 @@ type vipState struct {
 	retired map[uint16]retiredService
 	// listeners remembers where each backend last listened, so that a restarted one is found at once.
 	listeners map[uint16]netip.Addr
+	// redirected has the ports whose backends the host's netfilter leads to.
+	redirected map[uint16]bool
 
 	attached bool // the VIP's interface exists
 	segment  Segment
@@ -52,8 +54,9 @@ type retiredService struct {
 
 func newVIPState() *vipState {
 	return &vipState{
-		retired:   map[uint16]retiredService{},
-		listeners: map[uint16]netip.Addr{},
+		retired:    map[uint16]retiredService{},
+		listeners:  map[uint16]netip.Addr{},
+		redirected: map[uint16]bool{},
 		translation: translation{
 			machines: map[uint16][]machine{}, natBackends: map[uint16]bool{}, translated: map[uint16]time.Time{},
 		},
@@ -81,7 +84,7 @@ func (v *vipState) adopt(now time.Time, previous table.VIP, self table.MemberID)
 		if service.Translating {
 			v.translated[service.Port] = now
 		}
-		if target := service.Target.Addr(); target != previous.Address {
+		if target := service.Target.Addr(); target != previous.Address && !service.Redirected {
 			v.listeners[service.Port] = target
 		}
 		served := slices.ContainsFunc(service.Backends, func(b table.Backend) bool { return b.Member == self })
@@ -123,13 +126,23 @@ func (v *vipState) observe(now time.Time, seen Observations) {
 		v.staleRounds--
 	}
 	for _, service := range v.config.Services {
-		if listener := seen.Backends[netip.AddrPortFrom(address, service.Port)].Listener; listener.IsValid() && listener != v.listeners[service.Port] {
-			v.listeners[service.Port], v.changed = listener, true
-		}
+		v.observeBackend(service.Port, seen.Backends[netip.AddrPortFrom(address, service.Port)])
 	}
 	maps.DeleteFunc(v.retired, func(port uint16, service retiredService) bool {
 		return now.Sub(service.since) >= retireAfter && seen.Sockets[netip.AddrPortFrom(address, port)]+seen.Flows[netip.AddrPortFrom(address, port)] == 0
 	})
+}
+
+func (v *vipState) observeBackend(port uint16, backend Backend) {
+	if backend.Listener.IsValid() && backend.Listener != v.listeners[port] {
+		v.listeners[port], v.changed = backend.Listener, true
+	}
+	if backend.Redirected != v.redirected[port] {
+		v.redirected[port], v.changed = backend.Redirected, true
+	}
+	if backend.Redirected {
+		delete(v.listeners, port)
+	}
 }
 
 // boundTo returns the one address that the service's backend listens on, if it does not listen on all.
@@ -190,8 +203,8 @@ func (v *vipState) describeBackend(now time.Time, service config.Service, seen O
 		report.Target = netip.AddrPortFrom(reachableAt, service.TargetPort)
 	}
 
-	// A holder that serves everything needs no socket: the port may be a hostPort.
-	listens := !backend.Unlisted && (backend.Listener.IsValid() || v.failoverOnly() && backend.Healthy)
+	// A holder that serves everything needs only to be healthy: no packet has to find its backend.
+	listens := !backend.Unlisted && (backend.Listener.IsValid() || backend.Redirected || v.failoverOnly() && backend.Healthy)
 	absence := "not listening"
 	if backend.Unlisted {
 		absence = reasonUnlisted

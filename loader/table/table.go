@@ -32,11 +32,13 @@ type Member struct {
 
 // A VIP is a virtual address that this node forwards for.
 type VIP struct {
-	Address  netip.Addr
-	Link     Ifindex // zero on a node that only steers its own clients
-	Holder   bool    // this node answers ARP or neighbour solicitations
-	Stations []Station
-	Services []Service
+	Address netip.Addr
+	Link    Ifindex // zero on a node that only steers its own clients
+	Holder  bool    // this node answers ARP or neighbour solicitations
+	// DropOtherPorts closes the TCP and UDP ports that are no service's.
+	DropOtherPorts bool
+	Stations       []Station
+	Services       []Service
 }
 
 // A Station is where a member is, as seen from one VIP's segment. Under NAT the MAC may be a router's.
@@ -52,6 +54,8 @@ type Service struct {
 	Port uint16
 	// Target is where this node's own backend listens.
 	Target netip.AddrPort
+	// Redirected says that no socket is there: the host's netfilter takes the connections elsewhere.
+	Redirected bool
 	// Accepting says that this node's own backend is Ready.
 	Accepting bool
 	// Patient drops packets that no backend takes, instead of resetting their connections.
@@ -116,12 +120,12 @@ func (t Table) Equal(other Table) bool {
 }
 
 func (v VIP) equal(other VIP) bool {
-	return v.Address == other.Address && v.Link == other.Link && v.Holder == other.Holder &&
+	return v.Address == other.Address && v.Link == other.Link && v.Holder == other.Holder && v.DropOtherPorts == other.DropOtherPorts &&
 		slices.Equal(v.Stations, other.Stations) && slices.EqualFunc(v.Services, other.Services, Service.equal)
 }
 
 func (s Service) equal(other Service) bool {
-	return s.Name == other.Name && s.Port == other.Port && s.Target == other.Target &&
+	return s.Name == other.Name && s.Port == other.Port && s.Target == other.Target && s.Redirected == other.Redirected &&
 		s.Accepting == other.Accepting && s.Patient == other.Patient && s.Translating == other.Translating &&
 		slices.Equal(s.Backends, other.Backends) && slices.Equal(s.Peers, other.Peers)
 }

@@ -1,0 +1,150 @@
+// Package netfilter fits xdplb to the host's netfilter. It keeps an nftables table of xdplb's own, and
+// reads from conntrack which of the VIPs' connections are translated. It changes nobody else's rules.
+package netfilter
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/frame"
+	"github.com/xdplb/xdplb/loader"
+)
+
+// StrayPriority is the socket priority of the stray segments that the agent sends on purpose. Only a
+// privileged process can set it.
+const StrayPriority uint32 = 0x74620000
+
+// A VIP is one that this node serves.
+type VIP struct {
+	Address netip.Addr
+	// DropOtherPorts closes the TCP and UDP ports that are no service's.
+	DropOtherPorts bool
+	Services       []Service
+}
+
+// A Service is one TCP port of a VIP.
+type Service struct {
+	Port uint16
+	// SteerTo is the listener that gets its connections, if that has another port or address.
+	SteerTo netip.AddrPort
+}
+
+var ownTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: "xdplb"}
+
+// afterConntrack is the place for a notrack statement that is meant for invalid packets alone: it does
+// nothing to one that has an entry. To ask for the state instead would turn conntrack on where it is off.
+const afterConntrack = nftables.ChainPriority(-199)
+
+// steerPriority is ahead of other DNAT rules, as the dataplane's choice of a listener was.
+const steerPriority = nftables.ChainPriority(-110)
+
+var (
+	guardChain    = baseChain("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
+	bridgedChain  = baseChain("bridged", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
+	steerChain    = baseChain("steer", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, steerPriority)
+	unownedChain  = baseChain("unowned", nftables.ChainTypeFilter, nftables.ChainHookInput, afterConntrack)
+	outgoingChain = baseChain("outgoing", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterConntrack)
+)
+
+func baseChain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+	return &nftables.Chain{Table: ownTable, Name: name, Type: kind, Hooknum: hook, Priority: &priority}
+}
+
+// A chain is one of the table's, with the rules that it should have.
+type chain struct {
+	*nftables.Chain
+	rules []rule
+}
+
+type rule struct {
+	comment     string // for whoever reads `nft list ruleset`
+	expressions expressions
+}
+
+func newRule(comment string, parts ...expressions) rule {
+	return rule{comment, slices.Concat(parts...)}
+}
+
+// chainsFor returns the whole table. A NAT chain makes the host track every connection and undo the
+// dataplane's steering, so there is one only if that happens anyway.
+func chainsFor(vips []VIP, translate bool) []chain {
+	if len(vips) == 0 {
+		return nil
+	}
+	chains := []chain{
+		{bridgedChain, forEach(vips, bridgedRules)},
+		{unownedChain, forEach(vips, unownedRules)},
+		{outgoingChain, append(forEach(vips, resetRules), strayRule())},
+	}
+	if rules := forEach(vips, guardRules); len(rules) > 0 {
+		chains = append(chains, chain{guardChain, rules})
+	}
+	if translate {
+		chains = append(chains, chain{steerChain, forEach(vips, steerRules)})
+	}
+	return chains
+}
+
+func forEach(vips []VIP, rulesOf func(VIP) []rule) (rules []rule) {
+	for _, vip := range vips {
+		rules = append(rules, rulesOf(vip)...)
+	}
+	return rules
+}
+
+// bridgedRules serve a guest on the holder's bridge. The dataplane forwarded its SYN before conntrack
+// had kept it, so under br_netfilter the answer from another master is invalid.
+func bridgedRules(vip VIP) []rule {
+	return []rule{newRule(fmt.Sprintf("answers from %s to guests are not invalid", vip.Address),
+		from(vip.Address), protocolIs(unix.IPPROTO_TCP), untrack())}
+}
+
+// unownedRules let a segment of a dead master's connection, which conntrack has never seen, reach the stack that resets it.
+func unownedRules(vip VIP) []rule {
+	return []rule{newRule(fmt.Sprintf("segments to %s that no backend took are not invalid", vip.Address),
+		to(vip.Address), familyOf(vip.Address).ttlIs(frame.LastMiss), protocolIs(unix.IPPROTO_TCP), untrack())}
+}
+
+func resetRules(vip VIP) []rule {
+	return []rule{newRule(fmt.Sprintf("resets from %s are not invalid", vip.Address), from(vip.Address), isReset(), untrack())}
+}
+
+func strayRule() rule {
+	return newRule("prompts to a dead master's clients are not invalid", priorityIs(StrayPriority), untrack())
+}
+
+// guardRules come before any DNAT, so that they close the host's NodePorts and hostPorts too. Under
+// br_netfilter they also come before the dataplane, which needs its echoes.
+func guardRules(vip VIP) []rule {
+	if !vip.DropOtherPorts {
+		return nil
+	}
+	var ports []uint16
+	for _, service := range vip.Services {
+		ports = append(ports, service.Port)
+	}
+	fromOutside := slices.Concat(to(vip.Address), notFromLoopback())
+	return []rule{
+		newRule(fmt.Sprintf("TCP ports of %s that are no service's", vip.Address),
+			fromOutside, protocolIs(unix.IPPROTO_TCP), portIsNoneOf(ports...), countAndDrop()),
+		newRule(fmt.Sprintf("UDP ports of %s", vip.Address),
+			fromOutside, protocolIs(unix.IPPROTO_UDP), portIsNoneOf(config.EchoPort), countAndDrop()),
+	}
+}
+
+// steerRules take only the SYNs that the dataplane has kept for this node. Under br_netfilter they
+// would otherwise come first, and keep every connection here.
+func steerRules(vip VIP) (rules []rule) {
+	for _, service := range vip.Services {
+		if service.SteerTo.IsValid() {
+			rules = append(rules, newRule(fmt.Sprintf("%s to %s", netip.AddrPortFrom(vip.Address, service.Port), service.SteerTo),
+				priorityIs(loader.SteeredPriority), to(vip.Address), protocolIs(unix.IPPROTO_TCP), portIs(service.Port), translateTo(service.SteerTo)))
+		}
+	}
+	return rules
+}
