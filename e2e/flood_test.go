@@ -141,6 +141,7 @@ func TestBeaconsLeadOnlyToTheVIPsOwnSegment(t *testing.T) {
 	sideways := labtest.Must(side.AddHost("sideways", "10.2.0.100/24"))(t)
 	d.launch(d.addNodes(1, behindRouter, func(host *lab.HostConfig) { host.NICs = append(host.NICs, side.NIC("10.2.0.11/24")) })...)
 
+	labtest.Check(t, d.Client.OpenPorts(lab.TCP, config.GossipPort))
 	dialled := make(chan string, 3)
 	for _, host := range []*lab.Host{remote, sideways, d.Client} {
 		listener := labtest.Must(host.Listen(netip.AddrPortFrom(host.Addr(), config.GossipPort)))(t)
@@ -160,6 +161,9 @@ func TestBeaconsLeadOnlyToTheVIPsOwnSegment(t *testing.T) {
 	labtest.Check(t, onSegment.sendBeacon(d.Client.Addr()))
 	d.awaitWarningAbout(d.Nodes[0], d.Client.Addr().String()+" can't be joined")
 	time.Sleep(300 * time.Millisecond) // The others would have been dialled first.
+	if len(dialled) == 0 {
+		t.Fatal("the neighbour was not dialled")
+	}
 	if first := <-dialled; first != d.Client.Name() || len(dialled) > 0 {
 		t.Errorf("dialled %s and %d more, want only the neighbour", first, len(dialled))
 	}

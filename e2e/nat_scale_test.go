@@ -49,9 +49,11 @@ const (
 
 func (d deployment) newCrowd(holder *fleet.Node, size int) *crowd {
 	d.t.Helper()
-	c := &crowd{t: d.t, from: d.Client.MAC(), to: holder.MAC(), acks: make([]uint32, size)}
-	labtest.Check(d.t, d.Client.Do(func() error {
-		nic, err := net.InterfaceByName(d.Client.NIC(0).Name())
+	// A bare host, because the client would track and forward the answers.
+	host := labtest.Must(d.Switch.AddHost("crowd"))(d.t)
+	c := &crowd{t: d.t, from: host.MAC(), to: holder.MAC(), acks: make([]uint32, size)}
+	labtest.Check(d.t, host.Do(func() error {
+		nic, err := net.InterfaceByName(host.NIC(0).Name())
 		if err != nil {
 			return err
 		}

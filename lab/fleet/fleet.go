@@ -50,25 +50,29 @@ type Cluster struct {
 }
 
 // New makes a cluster with a client, at 10.0.0.100 and fd00::100, a gateway, and no nodes yet.
-// Its nodes will be of the profile [lab.KubernetesNode].
+// The client, which stands for a worker, and the nodes are of the profile [lab.KubernetesNode].
 func New(l *lab.Lab, binary, config string) (*Cluster, error) {
-	c, err := NewBare(l, binary, config)
+	c, err := newCluster(l, binary, config, lab.KubernetesNode)
 	if err != nil {
 		return nil, err
 	}
-	c.profile = lab.KubernetesNode
 	c.Gateway, err = addGateway(l, c.Switch)
 	return c, err
 }
 
-// NewBare is New with no gateway, and with bare hosts for nodes.
+// NewBare is New with bare hosts, and no gateway.
 func NewBare(l *lab.Lab, binary, config string) (*Cluster, error) {
+	return newCluster(l, binary, config, lab.BareHost)
+}
+
+func newCluster(l *lab.Lab, binary, config string, profile lab.Profile) (*Cluster, error) {
 	lan, err := l.AddSwitch()
 	if err != nil {
 		return nil, err
 	}
-	client, err := lan.AddHost("client", "10.0.0.100/24", "fd00::100/64")
-	return &Cluster{Lab: l, Switch: lan, Client: client, binary: binary, config: config, profile: lab.BareHost}, err
+	nic := lan.NIC("10.0.0.100/24", "fd00::100/64")
+	client, err := l.AddHost(lab.HostConfig{Name: "client", NICs: []lab.NICConfig{nic}, Profile: profile})
+	return &Cluster{Lab: l, Switch: lan, Client: client, binary: binary, config: config, profile: profile}, err
 }
 
 // NextHost describes the host that AddMaster would add: cp1 at 10.0.0.11 and fd00::11, and so on.
