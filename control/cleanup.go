@@ -17,7 +17,7 @@ var ErrAgentRunning = host.ErrLocked
 // Cleanup removes all that xdplb has put in the kernel, and restores what it changed. It is no error
 // if there is nothing. It refuses while an agent runs, which would only put everything back.
 //
-// It removes even a dataplane that it can't read, which is the only way on after a downgrade. The
+// It removes even a dataplane that it can't read, such as a later version's. The
 // error then says what is left to do.
 func Cleanup() error {
 	if err := host.CheckPrivileges(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -33,14 +34,15 @@ type node struct {
 	reloader *reloader
 	reloads  admin.Reloads
 
-	lock      *host.Lock
-	dataplane *loader.Dataplane
-	adopted   bool // an earlier agent left the dataplane
-	pinned    bool
-	committed table.Table // as the planner made it, for comparing with the next
-	memo      *memo
-	keeper    *host.Keeper
-	hooked    bool
+	lock          *host.Lock
+	dataplane     *loader.Dataplane
+	adopted       bool // an earlier agent left the dataplane
+	foundReleased bool // that dataplane had the last release's layout
+	pinned        bool
+	committed     table.Table // as the planner made it, for comparing with the next
+	memo          *memo
+	keeper        *host.Keeper
+	hooked        bool
 
 	resolver *peers.Resolver
 	peers    peers.List
@@ -98,6 +100,10 @@ func (n *node) open() (err error) {
 	if err != nil {
 		return err
 	}
+	n.foundReleased = n.adopted && n.dataplane.HasReleasedLayout()
+	if n.foundReleased {
+		withdrawDowngradeRequest() // It was carried out by a process that died before it could say so.
+	}
 	n.committed = n.dataplane.Table()
 	if n.memo, err = readMemo(n.dataplane); err != nil {
 		return err
@@ -106,7 +112,7 @@ func (n *node) open() (err error) {
 	return nil
 }
 
-// pin makes the dataplane outlive the agent, or repairs its pins.
+// pin makes the dataplane outlive the agent, migrates it from the last release's layout, or repairs its pins.
 func (n *node) pin() error {
 	if err := host.MountBPFFS(); err != nil {
 		return err
@@ -118,7 +124,8 @@ func (n *node) pin() error {
 	return n.dataplane.Pin(loader.DefaultPins)
 }
 
-// abandon undoes a start that failed. A dataplane that was there before is left serving.
+// abandon undoes a start that failed. A dataplane that was there before is left serving, in the
+// layout that it had, so that going back after a failed upgrade takes no step.
 func (n *node) abandon() error {
 	var errs []error
 	if n.server != nil {
@@ -126,6 +133,9 @@ func (n *node) abandon() error {
 	}
 	if n.pinned && !n.adopted {
 		errs = append(errs, loader.Remove(loader.DefaultPins), host.UnmountBPFFS())
+	}
+	if n.pinned && n.foundReleased {
+		errs = append(errs, handBack())
 	}
 	_ = os.Remove(string(loader.DefaultPins)) // It goes only if nothing is pinned in it.
 	if n.lock.Created() {
@@ -140,6 +150,7 @@ func (n *node) close() {
 	}
 	if n.dataplane != nil {
 		_ = n.dataplane.Close()
+		n.handBackIfRequested()
 	}
 	n.lock.Release()
 }
@@ -229,7 +240,7 @@ func (n *node) status(vips []admin.VIP, warnings []string) (admin.Status, error)
 		Version:  version.String(),
 		Config:   n.settings.config.Fingerprint(),
 		Drained:  n.memo.drained(),
-		Warnings: append(warnings, n.serverWarnings()...),
+		Warnings: append(warnings, slices.Concat(n.serverWarnings(), downgradeWarnings())...),
 		VIPs:     vips,
 		Events:   n.journal.recent(),
 		Counters: counters,

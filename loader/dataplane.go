@@ -32,9 +32,10 @@ type Dataplane struct {
 	writer  bool                 // see becomeWriter
 	settled <-chan error         // nil unless the spare table may still have readers
 
-	pins       Pins // empty until pinned
-	interfaces map[table.Ifindex]*attachment
-	cgroup     *cgroupHooks
+	pins         Pins   // empty until pinned
+	pinnedLayout uint32 // which is not that of the maps above until Pin has migrated them
+	interfaces   map[table.Ifindex]*attachment
+	cgroup       *cgroupHooks
 
 	// Tests use these to fail each step of an upgrade, to attach as on an older kernel, and to fill the NAT table.
 	beforeStep func() error
@@ -69,21 +70,21 @@ func newDataplane() (*Dataplane, error) {
 		return nil, err
 	}
 	return &Dataplane{
-		spec:        &mapsOnly,
-		stock:       stock{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
-		netnsCookie: cookie,
-		rowSets:     map[uint32]*ebpf.Map{},
-		interfaces:  map[table.Ifindex]*attachment{},
-		maxFlows:    MaxFlows,
-		beforeStep:  func() error { return nil },
+		spec:         &mapsOnly,
+		stock:        stock{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
+		netnsCookie:  cookie,
+		pinnedLayout: currentLayout,
+		rowSets:      map[uint32]*ebpf.Map{},
+		interfaces:   map[table.Ifindex]*attachment{},
+		maxFlows:     MaxFlows,
+		beforeStep:   func() error { return nil },
 	}, nil
 }
 
 func (d *Dataplane) initialise() error {
 	d.instance = table.Instance(rand.Uint64() | 1)
-	identity := bpfIdentity{LayoutVersion: uint32(bpfLimitLAYOUT_VERSION), Instance: uint64(d.instance)}
-	if err := d.maps.Identity.Put(firstEntry, &identity); err != nil {
-		return fmt.Errorf("write identity: %w", err)
+	if err := d.setPinnedLayout(currentLayout); err != nil {
+		return err
 	}
 	if err := d.readLive(); err != nil {
 		return err

@@ -75,7 +75,7 @@ type StationDump struct {
 func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	t := d.Table()
 	dump := Dump{
-		Identity: &IdentityDump{Layout: uint32(bpfLimitLAYOUT_VERSION), Instance: d.instance, ActiveTable: d.active},
+		Identity: &IdentityDump{Layout: d.pinnedLayout, Instance: d.instance, ActiveTable: d.active},
 		Links: each(t.Links, func(link table.Link) LinkDump {
 			return LinkDump{interfaceOf(link.Index), d.PinnedMode(link.Index), link.MAC, link.IPv4, link.IPv6}
 		}),

@@ -21,6 +21,7 @@ const DefaultPins Pins = "/sys/fs/bpf/xdplb"
 
 func (p Pins) maps() string    { return filepath.Join(string(p), "maps") }
 func (p Pins) staging() string { return filepath.Join(string(p), "staging") }
+func (p Pins) aside() string   { return filepath.Join(string(p), "aside") }
 func (p Pins) links() string   { return filepath.Join(string(p), "links") }
 
 // ErrNoDataplane means that nothing is pinned.
@@ -30,11 +31,13 @@ var ErrNoDataplane = errors.New("no dataplane is loaded on this host: start one 
 type LayoutError struct{ Found uint32 }
 
 func (e LayoutError) Error() string {
-	return fmt.Sprintf("the running dataplane has map layout %d and this build knows only layout %d, so it was left alone: "+
-		"use the version of xdplb that loaded it, or a later one", e.Found, bpfLimitLAYOUT_VERSION)
+	return fmt.Sprintf("the running dataplane has map layout %d and this build has layout %d, so it was left alone: "+
+		"use the version of xdplb that loaded it, or the next; to go back from a later one, first run its `xdplb downgrade`",
+		e.Found, currentLayout)
 }
 
-// Open adopts a pinned dataplane, changing nothing in it.
+// Open adopts a pinned dataplane, changing nothing in it. If the last release pinned it in another layout,
+// the maps that differ are copies until Pin migrates it, so call Pin before any change.
 func Open(pins Pins) (*Dataplane, error) {
 	identity, err := readIdentity(pins)
 	if err != nil {
@@ -44,7 +47,7 @@ func Open(pins Pins) (*Dataplane, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.pins, d.instance = pins, table.Instance(identity.Instance)
+	d.pins, d.instance, d.pinnedLayout = pins, table.Instance(identity.Instance), identity.LayoutVersion
 	if err := d.openMaps(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -72,7 +75,7 @@ func readIdentity(pins Pins) (identity bpfIdentity, err error) {
 	if err != nil || len(value) < 4 {
 		return identity, fmt.Errorf("the dataplane in %s has no readable layout version: %s", pins, damageRemedy)
 	}
-	if version := binary.LittleEndian.Uint32(value); version != uint32(bpfLimitLAYOUT_VERSION) {
+	if version := binary.LittleEndian.Uint32(value); version != currentLayout && version != releasedSchema().Version {
 		return identity, LayoutError{Found: version}
 	}
 	err = pinned.Lookup(firstEntry, &identity)
@@ -81,26 +84,56 @@ func readIdentity(pins Pins) (identity bpfIdentity, err error) {
 
 const damageRemedy = "run `xdplb cleanup`, which interrupts this node's connections, and start again"
 
-func (d *Dataplane) openMaps() error {
+func (d *Dataplane) openMaps() (err error) {
+	var opened mapSet
+	if d.pinnedLayout == currentLayout {
+		opened, err = openPinnedMaps(pinnedSpecs(d.spec), d.pins.aside(), d.pins.maps())
+	} else {
+		opened, err = d.openReleasedMaps()
+	}
+	if err != nil {
+		return err
+	}
 	for name, field := range d.maps.byName() {
-		pinned, err := ebpf.LoadPinnedMap(filepath.Join(d.pins.maps(), name), nil)
-		if err == nil {
-			*field = pinned
-			err = d.spec.Maps[name].Compatible(pinned)
-		}
-		if err != nil {
-			return fmt.Errorf("the pinned map %s is damaged: %s: %w", name, damageRemedy, err)
-		}
+		*field = opened[name]
 	}
 	return d.readLive()
 }
 
+// openPinnedMaps takes each map from the first of the directories that has it.
+func openPinnedMaps(specs map[string]*ebpf.MapSpec, directories ...string) (mapSet, error) {
+	opened := mapSet{}
+	for name, spec := range specs {
+		var err error
+		for _, directory := range directories {
+			opened[name], err = ebpf.LoadPinnedMap(filepath.Join(directory, name), nil)
+			if !errors.Is(err, fs.ErrNotExist) {
+				break
+			}
+		}
+		if err == nil {
+			err = spec.Compatible(opened[name])
+		}
+		if err != nil {
+			opened.close()
+			return nil, fmt.Errorf("the pinned map %s is damaged: %s: %w", name, damageRemedy, err)
+		}
+	}
+	return opened, nil
+}
+
 // Pin makes the maps and the attachments, present and future, outlive this process. Called again,
 // it puts back pins that were removed.
+//
+// It migrates a dataplane that was opened in the last release's layout, which replaces every attached
+// program. After an error the dataplane serves on, and Open takes it.
 func (d *Dataplane) Pin(pins Pins) error {
 	found, err := readIdentity(pins)
 	if errors.As(err, new(LayoutError)) || err == nil && table.Instance(found.Instance) != d.instance {
 		return fmt.Errorf("another dataplane is pinned in %s: stop the other agent, or %s", pins, damageRemedy)
+	}
+	if err := d.migrate(); err != nil {
+		return fmt.Errorf("migrate the dataplane to map layout %d: %w", currentLayout, err)
 	}
 	if err := d.pinAllMaps(pins); err != nil {
 		return fmt.Errorf("pin the dataplane in %s, which must be on a BPF filesystem: %w", pins, err)
@@ -145,16 +178,20 @@ func (d *Dataplane) pinMaps(directory string) error {
 		if _, err := os.Lstat(path); err == nil {
 			continue
 		}
-		// A clone has no memory of an earlier pin, which Pin would try to move.
-		clone, err := (*field).Clone()
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(clone.Pin(path), clone.Close()); err != nil {
+		if err := pinMap(*field, path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func pinMap(m *ebpf.Map, path string) error {
+	// A clone has no memory of an earlier pin, which Pin would try to move.
+	clone, err := m.Clone()
+	if err != nil {
+		return err
+	}
+	return errors.Join(clone.Pin(path), clone.Close())
 }
 
 // Remove detaches and deletes a pinned dataplane of any layout. It is no error if there is none.

@@ -55,7 +55,7 @@ func newRootCommand(proc process) *cobra.Command {
 	root.SetErr(proc.stderr)
 	root.AddCommand(newRunCommand(proc), newStatusCommand(proc), newDrainCommand(proc), newUndrainCommand(proc))
 	root.AddCommand(newTraceCommand(proc), newCleanupCommand(proc), newDoctorCommand(proc), newVersionCommand(proc))
-	root.AddCommand(newManifestCommand(proc), newInstallCommand(proc), newUninstallCommand(proc))
+	root.AddCommand(newManifestCommand(proc), newInstallCommand(proc), newUninstallCommand(proc), newDowngradeCommand(proc))
 	root.AddCommand(newConfigCommand(proc), newKeygenCommand(proc), newMapsCommand(proc))
 	return root
 }
