@@ -17,10 +17,10 @@ build:
 	$(STATIC) $(GO) build -o bin/xdplb ./cmd/xdplb
 
 # Go builds as the user, and only the test binaries run as root.
-AS_ROOT = -exec '$(SUDO) env XDPLB_TEST_PRIVILEGED=1 XDPLB_TEST_BINARY=$(CURDIR)/bin/xdplb'
+AS_ROOT = -exec '$(SUDO) env XDPLB_TEST_PRIVILEGED=1 XDPLB_TEST_BINARY=$(CURDIR)/bin/xdplb $(TEST_ENV)'
 
 # The race detector is for the packages with goroutines. It would not see bin/xdplb, which the end-to-end tests run.
-CONCURRENT := ./control/... ./lab/...
+CONCURRENT := ./control/... ./lab/... ./internal/...
 SEQUENTIAL := ./loader/... ./cmd/... ./bench/... ./install ./manifests ./release
 
 # The chaos holds the agents to deadlines, so it runs apart from ./e2e, which saturates the machine.
@@ -55,5 +55,6 @@ clean:
 	rm -rf bin dist
 
 include mk/chaos.mk
+include mk/compat.mk
 include mk/kernels.mk
 include mk/release.mk

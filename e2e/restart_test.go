@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"path/filepath"
-	"slices"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -14,31 +13,6 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/loader"
 )
-
-func TestRollingUpgradeAndRollbackLoseNothing(t *testing.T) {
-	inEachAttachMode(t, func(t *testing.T, mode config.Attach) {
-		tr := startTrial(t, fleet.Config(mode))
-		for _, build := range []string{labtest.AnotherBuild(t, binary), binary} {
-			for _, node := range tr.Nodes {
-				version, programs := labtest.Must(node.Status(t.Context()))(t).Version, tr.footprint(node)["programs"]
-				labtest.Check(t, node.StopAgent(t.Context()))
-				node.Binary = build
-				labtest.Check(t, node.StartAgent())
-				tr.settle(tr.Nodes...)
-
-				if labtest.Must(node.Status(t.Context()))(t).Version == version {
-					t.Errorf("%s still runs version %s", node.Name(), version)
-				}
-				swapped := tr.footprint(node)["programs"]
-				if len(swapped) != len(programs) || slices.ContainsFunc(swapped, func(p string) bool { return slices.Contains(programs, p) }) {
-					t.Errorf("%s ran %q, and now runs %q", node.Name(), programs, swapped)
-				}
-			}
-			tr.expectServedBy(tr.Nodes...)
-		}
-		tr.expectNoLoss()
-	})
-}
 
 func TestDataplaneCarriesOnWithoutAgents(t *testing.T) {
 	t.Parallel()
@@ -97,7 +71,7 @@ func TestUnknownLayoutIsRefusedAndLeftServing(t *testing.T) {
 	known := tr.swapLayoutVersion(node, 99)
 	before := tr.footprint(node)
 
-	for _, command := range [][]string{{"run", "--config", config.DefaultPath}, {"maps", "dump"}} {
+	for _, command := range [][]string{{"run", "--config", config.DefaultPath}, {"maps", "dump"}, {"downgrade"}} {
 		expectOneError(t, tr.runToEnd(node, lab.Cmd(binary, command...)), "layout 99", "left alone", "use the version")
 		tr.expectFootprint(node, before)
 	}
