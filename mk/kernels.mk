@@ -1,6 +1,6 @@
-# Needs Debian 12 with qemu-system-x86, busybox-static and cpio, but no root.
-# TEST_FLAGS='-run /6.12 -only Bond' narrows it to a kernel and to some tests.
+# Needs Debian with qemu-system-x86, qemu-system-arm, xz-utils and cpio, but no root.
+# TEST_FLAGS='-run /6.12-amd64 -only Bond' narrows it to a guest and to some tests.
 .PHONY: test-kernels
 
 test-kernels:
-	$(STATIC) $(GO) test -tags kernels -count=1 -timeout 20m -v ./e2e/kernels $(TEST_FLAGS)
+	$(STATIC) $(GO) test -tags kernels -count=1 -timeout 30m -v ./e2e/kernels $(TEST_FLAGS)

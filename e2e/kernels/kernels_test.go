@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -48,27 +49,45 @@ func (s suite) command() string {
 		s.program(), strings.Join(patterns, "|"))
 }
 
-func TestOnOlderKernels(t *testing.T) {
-	programs := buildPrograms(t)
+// A guest is one boot, and what runs in it.
+type guest struct {
+	source vm.Source
+	// modules are loaded at boot, and onDemand are left for the kernel to load.
+	modules, onDemand []string
+	suites            []suite
+}
+
+func (g guest) script() (script string, wanted []string) {
 	// Property tests get a few cases, and no directory in which to keep a failed one.
-	script := "export RAPID_CHECKS=10 RAPID_NOFAILFILE=true XDPLB_TEST_PRIVILEGED=1 XDPLB_TEST_BINARY=/bin/xdplb\nstatus=0\n"
-	var wanted []string
-	for _, s := range suites {
+	script = "export RAPID_CHECKS=10 RAPID_NOFAILFILE=true XDPLB_TEST_PRIVILEGED=1 XDPLB_TEST_BINARY=/bin/xdplb\nstatus=0\n"
+	for _, s := range g.suites {
 		script += s.command()
 		wanted = append(wanted, s.chosen()...)
 	}
-	if len(wanted) == 0 {
+	return script + "exit $status\n", wanted
+}
+
+func TestOnOtherKernels(t *testing.T) {
+	chosen := slices.DeleteFunc(slices.Clone(guests), func(g guest) bool {
+		_, wanted := g.script()
+		return len(wanted) == 0
+	})
+	if len(chosen) == 0 {
 		t.Fatalf("no listed test matches %q", *only)
 	}
 
-	for _, name := range series {
-		t.Run(name, func(t *testing.T) {
+	for _, g := range chosen {
+		t.Run(g.source.Series+"-"+string(g.source.Architecture), func(t *testing.T) {
 			t.Parallel()
 			ctx := beforeDeadline(t)
-			kernel := labtest.Must(vm.Fetch(ctx, name))(t)
-			guest := vm.Guest{Kernel: kernel, Modules: modules, Programs: programs, Cables: cables, Script: script + "exit $status\n"}
-			printed, err := guest.Run(ctx)
-			t.Logf("on Linux %s:\n%s", kernel.Release, regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAllString(printed, ""))
+			script, wanted := g.script()
+			machine := vm.Guest{
+				Kernel:  labtest.Must(g.source.Fetch(ctx))(t),
+				Modules: g.modules, OnDemand: g.onDemand,
+				Programs: g.buildPrograms(t), Cables: cables, Script: script,
+			}
+			printed, err := machine.Run(ctx)
+			t.Logf("on Linux %s:\n%s", machine.Kernel.Release, regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAllString(printed, ""))
 			if err != nil {
 				t.Error(err)
 			}
@@ -100,21 +119,28 @@ func expectPassed(t *testing.T, printed string, tests []string) {
 	}
 }
 
-func buildPrograms(t *testing.T) (programs []string) {
+// building makes the guests take turns, so that each finds the others' packages compiled.
+var building sync.Mutex
+
+func (g guest) buildPrograms(t *testing.T) (programs []string) {
 	t.Helper()
+	building.Lock()
+	defer building.Unlock()
 	directory := t.TempDir()
 	build := func(program, source string, verb ...string) {
 		programs = append(programs, filepath.Join(directory, program))
 		command := exec.CommandContext(t.Context(), "go",
 			append(verb, "-trimpath", "-tags=kernels", "-ldflags=-s", "-o", filepath.Join(directory, program), "../../"+source)...)
-		command.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH=amd64")
+		command.Env = append(os.Environ(), "CGO_ENABLED=0", "GOARCH="+string(g.source.Architecture))
 		if output, err := command.CombinedOutput(); err != nil {
 			t.Fatalf("build %s: %v\n%s", program, err, output)
 		}
 	}
 	build("xdplb", "cmd/xdplb", "build")
-	for _, s := range suites {
-		build(s.program(), s.directory, "test", "-c", "-vet=off")
+	for _, s := range g.suites {
+		if len(s.chosen()) > 0 {
+			build(s.program(), s.directory, "test", "-c", "-vet=off")
+		}
 	}
 	return programs
 }

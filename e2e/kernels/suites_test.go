@@ -2,11 +2,57 @@
 
 package kernels
 
-// series are the kernels to test. The first has no tcx, so there all of tc goes through clsact.
-var series = []string{"6.1", "6.12"}
+import (
+	"slices"
 
-// suites are what runs on each. Emulation is slow: prefer tests whose outcome depends on the kernel.
-var suites = []suite{
+	"github.com/xdplb/xdplb/lab/vm"
+)
+
+// guests has the slowest first. Emulation is slow: prefer tests whose outcome depends on the kernel.
+var guests = []guest{
+	{
+		source:  vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.AMD64},
+		modules: slices.Concat(labModules, netfilterModules, driverModules),
+		suites:  fullCut,
+	},
+	{
+		// It has no tcx, so all of tc goes through clsact.
+		source:  vm.Source{Codename: "bookworm", Series: "6.1", Architecture: vm.AMD64},
+		modules: slices.Concat(labModules, netfilterModules, driverModules),
+		suites:  fullCut,
+	},
+	{
+		// Its loader tests meet a kernel without conntrack, which the first lab host then brings in.
+		source:   vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.ARM64},
+		modules:  labModules,
+		onDemand: netfilterModules,
+		suites:   smallCut,
+	},
+	{
+		source:  vm.Source{Codename: "bullseye", Series: "5.10", Architecture: vm.AMD64},
+		modules: slices.Concat(labModules, netfilterModules, []string{"nft_counter"}),
+		suites:  smallCut,
+	},
+}
+
+// smallCut takes each program through the verifier and the JIT, and a cluster through its main job.
+var smallCut = []suite{
+	{
+		directory: "loader",
+		tests: []string{
+			"TestEveryProgramPassesTheVerifier",
+			"TestConnectHook",
+			"TestEchoIsAnsweredWithAValidChecksum",
+			"TestProgramsAgreeWithTheModel",
+		},
+	},
+	{
+		directory: "e2e",
+		tests:     []string{"TestVirtioRunsNativeXDPUnlessItRefuses"},
+	},
+}
+
+var fullCut = []suite{
 	{
 		directory: "loader",
 		tests: []string{
@@ -50,11 +96,16 @@ var suites = []suite{
 	},
 }
 
-// modules are all that the suites need.
-var modules = []string{
-	"crc32c_generic", "overlay", "veth", "bridge", "dummy", "bonding", "8021q",
-	"sch_ingress", "cls_bpf", "tcp_diag", "ip_vs_rr", "nf_tables", "nft_meta_bridge",
-}
+var (
+	labModules = []string{
+		"crc32c_generic", "overlay", "veth", "bridge", "br_netfilter", "dummy", "sch_ingress", "cls_bpf", "tcp_diag",
+	}
+	netfilterModules = []string{
+		"nf_conntrack", "nf_conntrack_netlink", "nf_nat", "nf_tables",
+		"nft_ct", "nft_nat", "nft_masq", "nft_redir", "nft_chain_nat", "nft_meta_bridge",
+	}
+	driverModules = []string{"bonding", "8021q", "ip_vs_rr"}
+)
 
 // cables is how many the suites take between them: none is used twice.
 const cables = 2

@@ -10,16 +10,20 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /tmp
-for module in /modules/*.ko; do
-	insmod "$module"
+
+# The kernel runs /sbin/modprobe when it wants a module.
+ln -s /bin /sbin
+mkdir -p /lib/modules
+ln -s /modules "/lib/modules/$(uname -r)"
+for module in $(cat /modules/at-boot); do
+	modprobe "$module"
 done
 
-# The second serial port keeps the script's output apart from the kernel's.
-exec >/dev/ttyS1 2>&1
-stty -F /dev/ttyS1 -opost
+# Two consoles of their own keep the script's output and status apart from the kernel's messages.
+until [ -c /dev/hvc1 ]; do sleep 0.1; done
+exec >/dev/hvc0 2>&1
+stty -F /dev/hvc0 -opost
 status=0
 sh /script || status=$?
-echo "$status" >/dev/ttyS2
-# Setting a terminal's mode waits until its output is sent.
-stty -F /dev/ttyS1 -opost
+echo "$status" >/dev/hvc1
 poweroff -f

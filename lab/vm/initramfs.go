@@ -18,11 +18,8 @@ var initScript []byte
 
 // writeInitramfs packs the guest's whole file system. It lays the files out in an empty directory.
 func (g Guest) writeInitramfs(ctx context.Context, root, archive string) error {
-	busybox, err := exec.LookPath("busybox")
-	if err != nil {
-		return fmt.Errorf("%w: install busybox-static", err)
-	}
-	modules, err := g.Kernel.modules(ctx, append([]string{"virtio_pci", "virtio_net"}, g.Modules...))
+	atBoot := append([]string{"virtio_pci", "virtio_console", "virtio_net"}, g.Modules...)
+	modules, err := g.Kernel.modules(ctx, slices.Concat(atBoot, g.OnDemand))
 	if err != nil {
 		return err
 	}
@@ -33,11 +30,19 @@ func (g Guest) writeInitramfs(ctx context.Context, root, archive string) error {
 		names = append(names, name)
 		return filepath.Join(root, name)
 	}
-	errs = append(errs, os.WriteFile(add("init"), initScript, 0o755), os.WriteFile(add("script"), []byte(g.Script), 0o644))
-	for i, m := range modules {
-		errs = append(errs, os.WriteFile(add(fmt.Sprintf("modules/%03d-%s.ko", i, m.name)), m.object, 0o644))
+	isBuiltIn := func(name string) bool { return modules[moduleName(name)].object == nil }
+	atBoot = slices.DeleteFunc(atBoot, isBuiltIn)
+	errs = append(errs,
+		os.WriteFile(add("init"), initScript, 0o755),
+		os.WriteFile(add("script"), []byte(g.Script), 0o644),
+		os.WriteFile(add("modules/at-boot"), []byte(strings.Join(atBoot, " ")), 0o644),
+		os.WriteFile(add("modules/modules.dep"), modules.dependencyIndex(), 0o644),
+		os.WriteFile(add("modules/modules.alias"), modules.aliasIndex(), 0o644),
+	)
+	for name, m := range modules {
+		errs = append(errs, os.WriteFile(add("modules/"+name+".ko"), m.object, 0o644))
 	}
-	for _, program := range append([]string{busybox}, g.Programs...) {
+	for _, program := range append([]string{g.Kernel.busybox()}, g.Programs...) {
 		errs = append(errs, checkStatic(program), os.Symlink(program, add("bin/"+filepath.Base(program))))
 	}
 	if err := errors.Join(errs...); err != nil {

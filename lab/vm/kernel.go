@@ -12,37 +12,74 @@ import (
 	"strings"
 )
 
-// A Kernel is an unpacked Debian kernel package.
+// A Source is where in Debian a kernel comes from.
+type Source struct {
+	// Codename is that of a Debian release, such as "bookworm".
+	Codename string
+	// Series is the start of the kernel's version, such as "6.1".
+	Series       string
+	Architecture Architecture
+}
+
+// A Kernel is an unpacked Debian kernel package, with a BusyBox for its architecture.
 type Kernel struct {
 	// Release is what `uname -r` prints under it.
 	Release string
+	arch    Architecture
 	root    string
 }
 
-// Fetch returns the newest kernel that apt knows of in a series such as "6.1". It is kept in the
-// user's cache directory, and nothing is installed.
+// Fetch returns Debian 12's newest amd64 kernel in a series such as "6.1".
 func Fetch(ctx context.Context, series string) (Kernel, error) {
-	release, err := newestRelease(ctx, series)
-	if err != nil {
-		return Kernel{}, err
-	}
+	return Source{"bookworm", series, AMD64}.Fetch(ctx)
+}
+
+// Fetch returns the source's newest kernel. It is kept in the user's cache directory, and nothing is installed.
+func (s Source) Fetch(ctx context.Context) (Kernel, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return Kernel{}, err
 	}
-	kernel := Kernel{release, filepath.Join(cache, "xdplb", "kernels", release)}
+	cache = filepath.Join(cache, "xdplb", "guests")
+	if err := os.MkdirAll(cache, 0o755); err != nil {
+		return Kernel{}, err
+	}
+	// Unpacking aside keeps an interrupted run from leaving half of a kernel in the cache.
+	staging, err := os.MkdirTemp(cache, ".download-")
+	if err != nil {
+		return Kernel{}, err
+	}
+	defer os.RemoveAll(staging)
+
+	packages, err := openArchive(ctx, staging, s.Codename, s.Architecture)
+	if err != nil {
+		return Kernel{}, err
+	}
+	release, err := s.newestRelease(ctx, packages)
+	if err != nil {
+		return Kernel{}, err
+	}
+	kernel := Kernel{release, s.Architecture, filepath.Join(cache, release)}
 	if _, err := os.Stat(kernel.image()); err == nil {
 		return kernel, nil
 	}
-	return kernel, kernel.download(ctx)
+
+	unpacked := filepath.Join(staging, "root")
+	for _, name := range []string{"linux-image-" + release, "busybox-static"} {
+		if err := packages.unpack(ctx, name, unpacked); err != nil {
+			return Kernel{}, err
+		}
+	}
+	return kernel, os.Rename(unpacked, kernel.root)
 }
 
-func (k Kernel) image() string { return filepath.Join(k.root, "boot", "vmlinuz-"+k.Release) }
+func (k Kernel) image() string   { return filepath.Join(k.root, "boot", "vmlinuz-"+k.Release) }
+func (k Kernel) busybox() string { return filepath.Join(k.root, "bin", "busybox") }
 
 // newestRelease understands both of Debian's forms, 6.1.0-59 and 6.12.122+deb12.
-func newestRelease(ctx context.Context, series string) (release string, err error) {
-	pattern := `^linux-image-(` + regexp.QuoteMeta(series) + `\.(0-)?([0-9]+)(\+deb[0-9]+)?-cloud-amd64)$`
-	names, err := output(exec.CommandContext(ctx, "apt-cache", "pkgnames", "linux-image-"+series+"."))
+func (s Source) newestRelease(ctx context.Context, packages archive) (release string, err error) {
+	pattern := `^linux-image-(` + regexp.QuoteMeta(s.Series) + `\.(0-)?([0-9]+)(\+deb[0-9]+)?-cloud-` + string(s.Architecture) + `)$`
+	names, err := packages.run(ctx, "apt-cache", "pkgnames", "linux-image-"+s.Series+".")
 	if err != nil {
 		return "", err
 	}
@@ -53,36 +90,9 @@ func newestRelease(ctx context.Context, series string) (release string, err erro
 		}
 	}
 	if release == "" {
-		return "", fmt.Errorf("apt knows no amd64 cloud kernel of series %s: use Debian 12, and run `apt-get update`", series)
+		return "", fmt.Errorf("%s has no %s cloud kernel of series %s", s.Codename, s.Architecture, s.Series)
 	}
 	return release, nil
-}
-
-// download unpacks aside, so that an interrupted run leaves no half of a kernel in the cache.
-func (k Kernel) download(ctx context.Context) error {
-	if err := os.MkdirAll(filepath.Dir(k.root), 0o755); err != nil {
-		return err
-	}
-	staging, err := os.MkdirTemp(filepath.Dir(k.root), ".download-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(staging)
-
-	download := exec.CommandContext(ctx, "apt-get", "download", "linux-image-"+k.Release)
-	download.Dir = staging
-	if _, err := output(download); err != nil {
-		return fmt.Errorf("%w; if the package list is old, run `apt-get update`", err)
-	}
-	packages, _ := filepath.Glob(filepath.Join(staging, "*.deb"))
-	if len(packages) != 1 {
-		return fmt.Errorf("apt-get downloaded %d packages for Linux %s", len(packages), k.Release)
-	}
-	unpacked := filepath.Join(staging, "root")
-	if _, err := output(exec.CommandContext(ctx, "dpkg-deb", "--extract", packages[0], unpacked)); err != nil {
-		return err
-	}
-	return os.Rename(unpacked, k.root)
 }
 
 // output is Cmd.Output with an error that says what the program did.

@@ -9,45 +9,66 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
-// A module is a kernel module's uncompressed object.
+// A module is a kernel module's uncompressed object, and what that says of itself.
 type module struct {
-	name   string
-	object []byte
+	object  []byte
+	needs   []string
+	aliases []string
 }
 
-// modules returns the named modules and all that they need, in an order in which they load. It
-// leaves out those that are built in.
-func (k Kernel) modules(ctx context.Context, names []string) (ordered []module, err error) {
-	paths, present, err := k.indexModules()
+// A moduleSet has modules by name, with all that they need.
+type moduleSet map[string]module
+
+// modules reads the named modules, but for those that are built in.
+func (k Kernel) modules(ctx context.Context, names []string) (moduleSet, error) {
+	paths, builtIn, err := k.indexModules()
 	if err != nil {
 		return nil, err
 	}
-	var add func(names []string) error
-	add = func(names []string) error {
-		for _, name := range names {
-			if name = moduleName(name); present[name] {
-				continue
-			}
-			if paths[name] == "" {
-				return fmt.Errorf("kernel %s has no module %s", k.Release, name)
-			}
-			present[name] = true
-			object, needs, err := readModule(ctx, paths[name])
-			if err != nil {
-				return fmt.Errorf("read module %s: %w", name, err)
-			}
-			if err := add(needs); err != nil {
-				return err
-			}
-			ordered = append(ordered, module{name, object})
+	set, wanted := moduleSet{}, slices.Clone(names)
+	for i := 0; i < len(wanted); i++ {
+		name := moduleName(wanted[i])
+		if _, done := set[name]; done || builtIn[name] {
+			continue
 		}
-		return nil
+		if paths[name] == "" {
+			return nil, fmt.Errorf("kernel %s has no module %s", k.Release, name)
+		}
+		if set[name], err = readModule(ctx, paths[name]); err != nil {
+			return nil, fmt.Errorf("read module %s: %w", name, err)
+		}
+		wanted = append(wanted, set[name].needs...)
 	}
-	err = add(names)
-	return ordered, err
+	return set, nil
+}
+
+// dependencyIndex is the file modules.dep. Modprobe loads each line's modules from right to left.
+func (s moduleSet) dependencyIndex() (index []byte) {
+	var allNeeds func(name string) string
+	allNeeds = func(name string) (files string) {
+		for _, need := range s[name].needs {
+			files += " " + need + ".ko" + allNeeds(need)
+		}
+		return files
+	}
+	for name := range s {
+		index = fmt.Appendf(index, "%s.ko:%s\n", name, allNeeds(name))
+	}
+	return index
+}
+
+// aliasIndex is the file modules.alias, which has the names by which the kernel asks for modules.
+func (s moduleSet) aliasIndex() (index []byte) {
+	for name, m := range s {
+		for _, alias := range m.aliases {
+			index = fmt.Appendf(index, "alias %s %s\n", alias, name)
+		}
+	}
+	return index
 }
 
 func (k Kernel) indexModules() (paths map[string]string, builtIn map[string]bool, err error) {
@@ -75,28 +96,31 @@ func moduleName(path string) string {
 	return strings.ReplaceAll(name, "-", "_")
 }
 
-func readModule(ctx context.Context, path string) (object []byte, needs []string, err error) {
+func readModule(ctx context.Context, path string) (m module, err error) {
 	if filepath.Ext(path) == ".xz" {
-		object, err = output(exec.CommandContext(ctx, "busybox", "xzcat", path))
+		m.object, err = output(exec.CommandContext(ctx, "xzcat", path))
 	} else {
-		object, err = os.ReadFile(path)
+		m.object, err = os.ReadFile(path)
 	}
 	if err != nil {
-		return nil, nil, err
+		return module{}, err
 	}
-	file, err := elf.NewFile(bytes.NewReader(object))
+	file, err := elf.NewFile(bytes.NewReader(m.object))
 	if err != nil {
-		return nil, nil, err
+		return module{}, err
 	}
 	section := file.Section(".modinfo")
 	if section == nil {
-		return nil, nil, fmt.Errorf("%s has no .modinfo section", path)
+		return module{}, fmt.Errorf("%s has no .modinfo section", path)
 	}
 	facts, err := section.Data()
 	for fact := range strings.SplitSeq(string(facts), "\x00") {
-		if list, found := strings.CutPrefix(fact, "depends="); found && list != "" {
-			needs = strings.Split(list, ",")
+		switch key, value, _ := strings.Cut(fact, "="); {
+		case key == "alias":
+			m.aliases = append(m.aliases, value)
+		case key == "depends" && value != "":
+			m.needs = strings.Split(strings.ReplaceAll(value, "-", "_"), ",")
 		}
 	}
-	return object, needs, err
+	return m, err
 }

@@ -1,6 +1,6 @@
 // Package vm runs a script on one of Debian's kernels, in a machine that QEMU emulates. It needs
-// neither root nor KVM, but the packages qemu-system-x86, busybox-static and cpio. A guest has no
-// disk and no link to the machine's network.
+// neither root nor KVM, but the packages qemu-system-x86, qemu-system-arm, xz-utils and cpio. A guest
+// has no disk and no link to the machine's network.
 //
 // A guest's clock counts its instructions and leaps over idle time. To its programs it is always a
 // 1 GHz machine that never stalls, however slow or busy the real one is, so they need no special timeouts.
@@ -17,12 +17,31 @@ import (
 	"syscall"
 )
 
+// An Architecture has the name that both Debian and Go give it.
+type Architecture string
+
+// The architectures that a guest can have.
+const (
+	AMD64 Architecture = "amd64"
+	ARM64 Architecture = "arm64"
+)
+
+// A board is how QEMU emulates an architecture.
+type board struct{ emulator, machine, cpu, console string }
+
+var boards = map[Architecture]board{
+	AMD64: {"qemu-system-x86_64", "pc", "qemu64,+rdrand", "ttyS0"},
+	ARM64: {"qemu-system-aarch64", "virt", "neoverse-n1", "ttyAMA0"},
+}
+
 // A Guest describes one boot.
 type Guest struct {
 	Kernel Kernel
-	// Modules are loaded at boot, in order. The kernel can load none by itself.
+	// Modules are loaded at boot, in order.
 	Modules []string
-	// Programs are the absolute paths of static amd64 programs, which join BusyBox in /bin.
+	// OnDemand are modules that are left for the kernel to load when it needs them. It can load no others.
+	OnDemand []string
+	// Programs are the absolute paths of static programs for the kernel's architecture, which join BusyBox in /bin.
 	Programs []string
 	// Cables is the number of pairs of virtio NICs, each of which reaches only the other.
 	Cables int
@@ -46,7 +65,7 @@ func (g Guest) Run(ctx context.Context) (printed string, err error) {
 		return "", err
 	}
 
-	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", g.arguments()...)
+	qemu := exec.CommandContext(ctx, boards[g.Kernel.arch].emulator, g.arguments()...)
 	qemu.Dir, qemu.SysProcAttr = directory, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	_, err = output(qemu)
 
@@ -72,12 +91,16 @@ func (g Guest) Run(ctx context.Context) (printed string, err error) {
 const forSpeed = "mitigations=off nokaslr cryptomgr.notests rcupdate.rcu_expedited=1"
 
 func (g Guest) arguments() []string {
+	board := boards[g.Kernel.arch]
 	arguments := []string{
 		"-nodefaults", "-no-reboot", "-display", "none", "-m", "2G",
-		"-accel", "tcg", "-cpu", "qemu64,+rdrand", "-icount", "shift=0,sleep=off",
+		"-machine", board.machine, "-cpu", board.cpu, "-accel", "tcg", "-icount", "shift=0,sleep=off",
 		"-kernel", g.Kernel.image(), "-initrd", "initramfs",
-		"-append", "console=ttyS0 quiet panic=-1 oops=panic " + forSpeed,
-		"-serial", "file:console", "-serial", "file:output", "-serial", "file:status",
+		"-append", "console=" + board.console + " quiet panic=-1 oops=panic " + forSpeed,
+		"-serial", "file:console",
+		"-device", "virtio-serial-pci",
+		"-chardev", "file,id=output,path=output", "-device", "virtconsole,chardev=output",
+		"-chardev", "file,id=status,path=status", "-device", "virtconsole,chardev=status",
 	}
 	for cable := range g.Cables {
 		near, far := CableEnds(cable)
