@@ -86,7 +86,7 @@ func TestDoctorFindsAnInterfaceThatIsUnfitOrUnplugged(t *testing.T) {
 	labtest.Check(t, veth.NIC(0).SetMTU(9000))
 
 	d.expectDiagnosis(macvlan, nil, notInstalled, symptom{doctor.Problem, "interface eth0", "driver macvlan, MTU 1500, which has no native XDP"})
-	d.expectDiagnosis(veth, nil, notInstalled, symptom{doctor.Warning, "interface eth0", "MTU 9000, at which many drivers refuse native XDP"})
+	d.expectDiagnosis(veth, nil, notInstalled) // With xdp.frags it takes jumbo frames.
 	for _, node := range []*fleet.Node{macvlan, veth} {
 		d.expectDiagnosis(node, []string{"--attach", "auto"}, notInstalled)
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 
+	"github.com/xdplb/xdplb/internal/nic"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -25,8 +26,9 @@ const (
 // An attachment is the dataplane's presence on one interface. The tc hook is in use in every mode:
 // under XDP it runs the program that steers connections to listeners on other ports.
 type attachment struct {
-	xdp map[Mode]hook
-	tc  sharedHook
+	ifindex table.Ifindex
+	xdp     map[Mode]hook
+	tc      sharedHook
 
 	mode    Mode // empty until this process has attached its programs
 	entry   int  // of the table's links, which those programs were loaded for
@@ -47,8 +49,9 @@ func (d *Dataplane) attachmentOn(ifindex table.Ifindex) *attachment {
 	}
 
 	a := &attachment{
-		xdp: map[Mode]hook{Native: xdp(Native, link.XDPDriverMode), Generic: xdp(Generic, link.XDPGenericMode)},
-		tc:  filterHook{ifindex},
+		ifindex: ifindex,
+		xdp:     map[Mode]hook{Native: xdp(Native, link.XDPDriverMode), Generic: xdp(Generic, link.XDPGenericMode)},
+		tc:      filterHook{ifindex},
 	}
 	if !d.withoutTCX && haveTCX() {
 		a.tc = d.newTCXHook(pinName(TC), ifindex)
@@ -58,7 +61,8 @@ func (d *Dataplane) attachmentOn(ifindex table.Ifindex) *attachment {
 }
 
 // Attach runs this build's programs on an interface that the table lists, in place of any earlier
-// ones and with no gap between them. After an error, whatever ran there before still does.
+// ones and with no gap between them. An XDP program that is identical to this build's stays. After an
+// error, whatever ran there before still does.
 //
 // Called again, it repairs an attachment that was removed, replaced or overtaken, and reports whether
 // it had to act.
@@ -110,9 +114,10 @@ func (d *Dataplane) PrepareAttach(intents []Intent) func() {
 
 	var variants []variant
 	for _, intent := range intents {
-		for _, s := range d.attachmentOn(intent.Interface).stepsTo(intent.Mode) {
+		a := d.attachmentOn(intent.Interface)
+		for _, s := range a.stepsTo(intent.Mode) {
 			if s.program != "" {
-				variants = append(variants, variant{s.program, links.index(intent.Interface), intent.Mode == Generic})
+				variants = append(variants, a.variantOf(s.program, intent.Mode, links.index(intent.Interface)))
 			}
 		}
 	}
@@ -165,12 +170,22 @@ func (a *attachment) stepsTo(mode Mode) (steps []step) {
 	return append(steps, step{a.xdp[mode], bpfProgXdplbXdp}, step{a.tc, bpfProgXdplbSteer})
 }
 
+func (a *attachment) variantOf(program string, mode Mode, entry int) variant {
+	wanted := variant{name: program, link: entry, underGenericXDP: mode == Generic}
+	if mode == Native && program == bpfProgXdplbXdp {
+		// An interface that can't be read is gone, which attaching will report.
+		device, _ := nic.Read(a.ifindex)
+		wanted.frags = device.TakesFrags()
+	}
+	return wanted
+}
+
 // changesTo loads the programs for the steps to a mode. The caller must close them, also after an error.
 func (d *Dataplane) changesTo(mode Mode, a *attachment, entry int) (changes []change, err error) {
 	for _, s := range a.stepsTo(mode) {
 		c := change{hook: s.hook}
 		if s.program != "" {
-			if c.program, err = d.programFor(s.hook, variant{s.program, entry, mode == Generic}); err != nil {
+			if c.program, err = d.programFor(s.hook, a.variantOf(s.program, mode, entry)); err != nil {
 				break
 			}
 		}
@@ -179,13 +194,20 @@ func (d *Dataplane) changesTo(mode Mode, a *attachment, entry int) (changes []ch
 	return changes, err
 }
 
-// programFor returns a program that the hook will take. To get ahead on tcx is to join the line anew,
-// where no program can be twice.
+// programFor returns the program to put on a hook.
 func (d *Dataplane) programFor(h hook, wanted variant) (*ebpf.Program, error) {
 	program, err := d.loadProgram(wanted)
+	if err != nil {
+		return nil, err
+	}
+	if wanted.name == bpfProgXdplbXdp {
+		return d.preferRunning(h, wanted, program)
+	}
+
+	// To get ahead on tcx is to join the line anew, where no program can be twice.
 	tcx, isTCX := h.(tcxHook)
-	if err != nil || !isTCX || tcx.place() == foremost {
-		return program, err
+	if !isTCX || tcx.place() == foremost {
+		return program, nil
 	}
 	running, _ := tcx.program()
 	if id, err := idOf(program); err == nil && id != running {
@@ -193,6 +215,19 @@ func (d *Dataplane) programFor(h hook, wanted variant) (*ebpf.Program, error) {
 	}
 	_ = program.Close()
 	return d.loadAfresh(wanted)
+}
+
+// preferRunning exchanges a program for the one on the hook, if they are identical. The kernel does
+// not call the driver when a link is updated to the program that it has.
+func (d *Dataplane) preferRunning(h hook, kind variant, loaded *ebpf.Program) (*ebpf.Program, error) {
+	running, err := openProgramOn(h)
+	if err != nil || running == nil || !areIdentical(running, loaded) {
+		_ = running.Close()
+		return loaded, err
+	}
+	_ = loaded.Close()
+	defer d.stock.keep(kind, running)
+	return running.Clone()
 }
 
 func (a *attachment) close() {

@@ -33,6 +33,15 @@ const (
 	outranked              // behind only such as it can't
 )
 
+// openProgramOn returns the program that runs on a hook, or nil. The caller must close it.
+func openProgramOn(h hook) (*ebpf.Program, error) {
+	id, err := h.program()
+	if id == 0 {
+		return nil, err
+	}
+	return ebpf.NewProgramFromID(id)
+}
+
 // A change puts a program, or none, on a hook.
 type change struct {
 	hook    hook
@@ -40,17 +49,13 @@ type change struct {
 }
 
 // apply makes the changes in order. If one fails, it undoes those before it in reverse.
-func (d *Dataplane) apply(changes ...change) (err error) {
+func (d *Dataplane) apply(changes ...change) error {
 	if len(changes) == 0 {
 		return nil
 	}
 	next := changes[0]
 
-	var previous *ebpf.Program
-	id, err := next.hook.program()
-	if id != 0 {
-		previous, err = ebpf.NewProgramFromID(id)
-	}
+	previous, err := openProgramOn(next.hook)
 	if err != nil {
 		return err
 	}

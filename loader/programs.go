@@ -8,6 +8,8 @@ import (
 	"weak"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/btf"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -18,6 +20,8 @@ type variant struct {
 	// link is the entry of the table's links that it serves.
 	link            int
 	underGenericXDP bool
+	// frags lets an XDP program take frames of several buffers.
+	frags bool
 }
 
 // A stock keeps each variant that was loaded, because the verifier can take seconds on a busy
@@ -25,8 +29,10 @@ type variant struct {
 type stock struct {
 	mutex    sync.Mutex
 	programs map[variant]*ebpf.Program
-	// The programs' specs take megabytes. Loads that follow one another share them, and then the collector may take them.
-	spec weak.Pointer[ebpf.CollectionSpec]
+	// The programs' specs and the kernel's types take megabytes. Loads that follow one another share
+	// them, and then the collector may take them.
+	spec        weak.Pointer[ebpf.CollectionSpec]
+	kernelTypes weak.Pointer[btf.Cache]
 }
 
 // take returns a handle of the caller's own, or nil.
@@ -52,6 +58,16 @@ func (s *stock) wholeSpec() (spec *ebpf.CollectionSpec, err error) {
 		s.spec = weak.Make(spec)
 	}
 	return spec, err
+}
+
+func (s *stock) typeCache() (cache *btf.Cache) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if cache = s.kernelTypes.Value(); cache == nil {
+		cache = btf.NewCache()
+		s.kernelTypes = weak.Make(cache)
+	}
+	return cache
 }
 
 func (s *stock) close() {
@@ -93,12 +109,19 @@ func (d *Dataplane) loadAfresh(wanted variant) (*ebpf.Program, error) {
 func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*ebpf.Program, error) {
 	name := wanted.name
 	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
-	err := errors.Join(spec.Variables[bpfVarThisLink].Set(uint8(wanted.link)), spec.Variables[bpfVarUnderGenericXdp].Set(wanted.underGenericXDP),
-		spec.Variables[bpfVarConntrackOffsets].Set(conntrackOffsets()))
+	err := errors.Join(
+		spec.Variables[bpfVarThisLink].Set(uint8(wanted.link)),
+		spec.Variables[bpfVarUnderGenericXdp].Set(wanted.underGenericXDP),
+		spec.Variables[bpfVarWithFrags].Set(wanted.frags),
+		spec.Variables[bpfVarConntrackOffsets].Set(conntrackOffsets()),
+	)
 	if err != nil {
 		return nil, err
 	}
-	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}}
+	if wanted.frags {
+		spec.Programs[name].Flags |= unix.BPF_F_XDP_HAS_FRAGS
+	}
+	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}, Cache: d.stock.typeCache()}
 	for name, field := range d.maps.byName() {
 		options.MapReplacements[name] = *field
 	}
@@ -108,6 +131,11 @@ func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*e
 		return nil, explainLoad("load program "+name, err)
 	}
 	defer collection.Close()
+	if name == bpfProgXdplbXdp {
+		if err := bindDigest(collection.Programs[name], digestOf(spec.Programs[name])); err != nil {
+			return nil, explainLoad("bind a digest to program "+name, err)
+		}
+	}
 	return collection.DetachProgram(name), nil
 }
 

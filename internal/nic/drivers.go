@@ -1,0 +1,62 @@
+package nic
+
+import "slices"
+
+// A Driver is what is known of a NIC driver from its source.
+type Driver struct {
+	// Name is as `ethtool -i` prints it.
+	Name string
+	// Harmless says that native XDP comes and goes without a reset of the NIC or a loss of its link.
+	Harmless bool
+	// Remark says how it takes native XDP, as a sentence whose subject is the driver.
+	Remark string
+
+	// fragsSince is the first kernel on which it gives XDP a jumbo frame in several buffers, with the
+	// headers in the first. It is zero if there is none.
+	fragsSince version
+	// corruptsOn has the kernels on which its XDP code damages packets.
+	corruptsOn []versionRange
+	// splitsLRO says that a frame which its LRO has merged is split again when it is sent on.
+	splitsLRO bool
+}
+
+// drivers is the table in docs/attaching.md, which a test compares with it.
+var drivers = []Driver{
+	{Name: "ice", Harmless: true, Remark: "only restarts its queues for native XDP", fragsSince: version{6, 3}},
+	// Given xdp.frags and a jumbo MTU, it leaves the first buffer empty, and a program sees no headers.
+	{Name: "mlx5_core", Harmless: true, Remark: "only restarts its queues for native XDP", splitsLRO: true},
+	{Name: "virtio_net", Harmless: true, Remark: "only pauses its queues for native XDP", fragsSince: version{6, 3}},
+
+	{Name: "bnxt_en", Remark: "resets the NIC for every change of XDP program", fragsSince: version{5, 19}},
+	{Name: "ena", Remark: "restarts the NIC when native XDP comes or goes"},
+	{Name: "hv_netvsc", Remark: "refuses native XDP while LRO is on, as it is by default"},
+	{Name: "i40e", Remark: "resets the NIC when native XDP comes or goes", fragsSince: version{6, 4}},
+	{Name: "igb", Remark: "drops the link when native XDP comes or goes"},
+	{Name: "igc", Remark: "drops the link when native XDP comes or goes"},
+	{Name: "ixgbe", Remark: "drops the link when native XDP comes or goes", splitsLRO: true},
+	{Name: "qede", Remark: "resets the NIC for every change of XDP program"},
+	{Name: "veth", Remark: "loses what native XDP sends unless its peer is set up for it", fragsSince: version{5, 18}},
+	{
+		Name: "vmxnet3", Remark: "resets the NIC when native XDP comes or goes", splitsLRO: true,
+		// 6.12.26 has the last fix, from the time when 6.15 was being made.
+		corruptsOn: []versionRange{{before: version{6, 12, 26}}, {from: version{6, 13}, before: version{6, 15}}},
+	},
+}
+
+// LookupDriver assumes the worst of a driver that is not in the table.
+func LookupDriver(name string) Driver {
+	i := slices.IndexFunc(drivers, func(d Driver) bool { return d.Name == name })
+	if i < 0 {
+		return Driver{Name: name, Remark: "is not known to take native XDP without harm"}
+	}
+	return drivers[i]
+}
+
+// Corrupts reports whether its native XDP damages packets on the running kernel.
+func (d Driver) Corrupts() bool {
+	return slices.ContainsFunc(d.corruptsOn, func(r versionRange) bool { return r.contains(runningKernel()) })
+}
+
+func (d Driver) takesFrags() bool {
+	return d.fragsSince != version{} && !runningKernel().less(d.fragsSince)
+}
