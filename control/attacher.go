@@ -11,6 +11,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/printable"
+	"github.com/xdplb/xdplb/internal/attachmode"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -35,6 +36,17 @@ type choice struct {
 	preceded bool
 }
 
+func (c choice) String() string {
+	text := c.reason
+	if c.trial != nil {
+		text += "; no other member has confirmed yet that it transmits"
+	}
+	if c.preceded {
+		text += "; another's tc program runs first, and must let the VIPs' traffic go on"
+	}
+	return text
+}
+
 // ensure attaches, upgrades and repairs as needed. It detaches nothing, so that a failure leaves every
 // interface served, and an old one outlasts its routes: that is for keepOnly.
 func (a *attacher) ensure(cfg config.Config, sites host.Sites) error {
@@ -45,11 +57,26 @@ func (a *attacher) ensure(cfg config.Config, sites host.Sites) error {
 		a.asked, a.modes = cfg.Attach, map[table.Ifindex]loader.Mode{}
 	}
 
-	var errs []error
+	var errs, hazards []error
 	for _, device := range devicesOf(cfg, sites) {
-		errs = append(errs, a.attach(device))
+		facts, err := attachmode.Examine(device.Index)
+		errs = append(errs, a.attach(device, adviceFrom(facts, err)))
+		if mode, attached := a.modes[device.Index]; attached {
+			for _, hazard := range facts.Hazards(mode) {
+				hazards = append(hazards, fmt.Errorf("%q is attached in %s mode, and %s: %s", device.Name, mode, hazard.Cause, hazard.Remedy))
+			}
+		}
 	}
+	a.problems.set("attach mode", errors.Join(hazards...))
 	return errors.Join(errs...)
+}
+
+// adviceFrom neither starts nor ends native XDP on an interface that could not be examined.
+func adviceFrom(facts attachmode.Facts, err error) attachmode.Advice {
+	if err != nil {
+		return attachmode.Advice{Native: attachmode.Avoid, Reason: err.Error()}
+	}
+	return facts.Advise()
 }
 
 func devicesOf(cfg config.Config, sites host.Sites) (devices []host.Interface) {
@@ -100,8 +127,12 @@ func (a *attacher) commitLinks(links []table.Link) error {
 	return err
 }
 
-func (a *attacher) attach(device host.Interface) error {
+func (a *attacher) attach(device host.Interface, advice attachmode.Advice) error {
 	if current, attached := a.modes[device.Index]; attached {
+		// Calico usually comes after the static pod has started, and an MTU can grow at any time.
+		if a.asked == config.AttachAuto && current == loader.Native && advice.Native == attachmode.Leave {
+			return a.choose(device, loader.TC, choice{reason: advice.Reason})
+		}
 		changed, err := a.dataplane.Attach(device.Index, current)
 		if changed {
 			a.journal.repaired(fmt.Sprintf("the programs on %q", device.Name))
@@ -113,30 +144,36 @@ func (a *attacher) attach(device host.Interface) error {
 		delete(a.modes, device.Index)
 	}
 
-	mode, why := a.prefer(a.asked, device)
-	err := a.choose(device, mode, why)
-	if err != nil && why.trial != nil {
+	mode, why := prefer(a.asked, advice, a.dataplane.PinnedMode(device.Index), a.choices[device.Index])
+	if why.trial == nil {
+		return a.choose(device, mode, why)
+	}
+	// The way back to tc is loaded now. Later the verifier would hold up the loop, perhaps for longer than the lease.
+	a.dataplane.PrepareAttach([]loader.Intent{{Interface: device.Index, Mode: loader.TC}})()
+	if err := a.choose(device, mode, why); err != nil {
 		return a.choose(device, loader.TC, choice{reason: err.Error()})
 	}
-	return err
+	return nil
 }
 
-// prefer returns the mode to try first on an interface.
-func (a *attacher) prefer(asked config.Attach, device host.Interface) (loader.Mode, choice) {
-	last, known := a.choices[device.Index]
+// prefer returns the mode to try first on an interface. It is given the mode that runs there, if any,
+// and this agent's last choice for it, if any.
+func prefer(asked config.Attach, advice attachmode.Advice, running loader.Mode, last *choice) (loader.Mode, choice) {
 	switch {
 	case asked != config.AttachAuto:
 		return loader.Mode(asked), choice{reason: "the config asks for it"}
-	case !device.Physical():
-		// A veth takes native XDP, and then silently drops what it transmits unless its peer is set up for it.
-		return loader.TC, choice{reason: "native XDP is for NICs and bonds, and this is a " + device.Kind}
-	case known && last.nativeIsMute:
+	case last != nil && last.nativeIsMute:
 		return loader.TC, *last
-	case !known && a.dataplane.PinnedMode(device.Index) == loader.TC:
+	case advice.Native == attachmode.Avoid && running == loader.Native:
+		// Leaving would cost the very reset that is to be avoided, and in a rolling upgrade on every node.
+		return loader.Native, choice{reason: "it was running, and stays until the next boot because " + advice.Reason, trial: new(trial)}
+	case advice.Native != attachmode.Use:
+		return loader.TC, choice{reason: advice.Reason}
+	case last == nil && running == loader.TC:
 		// Native XDP may have failed its trial here, and another would be another outage.
 		return loader.TC, choice{reason: "the previous agent used it, and a restart keeps it"}
 	default:
-		return loader.Native, choice{reason: "its driver has it; no other member has confirmed yet that it transmits", trial: new(trial)}
+		return loader.Native, choice{reason: advice.Reason, trial: new(trial)}
 	}
 }
 
@@ -145,7 +182,8 @@ func (a *attacher) prepare(cfg config.Config, sites host.Sites) func() {
 	var intents []loader.Intent
 	for _, device := range devicesOf(cfg, sites) {
 		if _, attached := a.modes[device.Index]; !attached || cfg.Attach != a.asked {
-			mode, why := a.prefer(cfg.Attach, device)
+			advice := adviceFrom(attachmode.Examine(device.Index))
+			mode, why := prefer(cfg.Attach, advice, a.dataplane.PinnedMode(device.Index), a.choices[device.Index])
 			intents = append(intents, loader.Intent{Interface: device.Index, Mode: mode})
 			if why.trial != nil {
 				intents = append(intents, loader.Intent{Interface: device.Index, Mode: loader.TC})
@@ -160,7 +198,7 @@ func (a *attacher) choose(device host.Interface, mode loader.Mode, why choice) e
 		return fmt.Errorf("attach to %q in %s mode: %w", device.Name, mode, err)
 	}
 	a.modes[device.Index], a.choices[device.Index] = mode, &why
-	a.journal.record(admin.Event{Change: fmt.Sprintf("attached to %q in %s mode", device.Name, mode), Cause: why.reason})
+	a.journal.record(admin.Event{Change: fmt.Sprintf("attached to %q in %s mode", device.Name, mode), Cause: why.String()})
 	return nil
 }
 
@@ -182,7 +220,8 @@ func (a *attacher) tryNative(sites host.Sites, reports []plan.Report) error {
 		}
 		switch chosen.trial.weigh(said, counters.Reasons[loader.ReasonEchoAnswered]) {
 		case heard:
-			chosen.reason, chosen.trial = "its driver has it, and other members hear what it transmits", nil
+			chosen.reason += "; other members hear what it transmits"
+			chosen.trial = nil
 		case unheard:
 			errs = append(errs, a.choose(device, loader.TC, choice{reason: "under native XDP no other member heard what it transmitted", nativeIsMute: true}))
 		case noTestimony:
@@ -197,9 +236,5 @@ func (a *attacher) describe(index table.Ifindex) admin.Attachment {
 	if !attached {
 		return admin.Attachment{}
 	}
-	reason := a.choices[index].reason
-	if a.choices[index].preceded {
-		reason += "; another's tc program runs first, and must let the VIPs' traffic go on"
-	}
-	return admin.Attachment{Mode: mode, Reason: printable.Line(reason, maxWarningSize)}
+	return admin.Attachment{Mode: mode, Reason: printable.Line(a.choices[index].String(), maxWarningSize)}
 }

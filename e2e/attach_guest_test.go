@@ -12,14 +12,19 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/features"
 	"github.com/cloudflare/ipvs"
 	"github.com/cloudflare/ipvs/netmask"
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/internal/nic"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
@@ -28,14 +33,36 @@ import (
 	"github.com/xdplb/xdplb/loader"
 )
 
-var cablesTaken int
+// takenCables has those that some test has used.
+var takenCables = map[int]bool{}
 
-// plugVirtio gives the node a virtio NIC, which is down. The cable leads to the switch through the
-// returned host, whose end of it is called "far".
-func (d deployment) plugVirtio(node *fleet.Node, name string) (panel *lab.Host) {
+// takeCable returns the ends of an unused cable whose near NIC has that driver.
+func (d deployment) takeCable(driver string) (near, far netlink.Link) {
 	d.t.Helper()
-	near, far := vm.CableEnds(cablesTaken)
-	cablesTaken++
+	devices := labtest.Must(netlink.LinkList())(d.t)
+	withMAC := func(mac net.HardwareAddr) netlink.Link {
+		if i := slices.IndexFunc(devices, func(l netlink.Link) bool { return bytes.Equal(l.Attrs().HardwareAddr, mac) }); i >= 0 {
+			return devices[i]
+		}
+		return nil
+	}
+	for cable := range len(takenCables) + len(devices) {
+		nearMAC, farMAC := vm.CableEnds(cable)
+		near, far = withMAC(nearMAC), withMAC(farMAC)
+		if near != nil && !takenCables[cable] && labtest.Must(nic.ReadPort(near.Attrs().Name))(d.t).Driver.Name == driver {
+			takenCables[cable] = true
+			return near, far
+		}
+	}
+	d.t.Fatalf("there is no unused %s NIC: run this test by `make test-kernels`, with enough cables", driver)
+	return nil, nil
+}
+
+// plug gives the node a NIC with that driver, which is down. The cable leads to the switch through the
+// returned host, whose end of it is called "far".
+func (d deployment) plug(node *fleet.Node, driver, name string) (panel *lab.Host) {
+	d.t.Helper()
+	near, far := d.takeCable(driver)
 	panel = labtest.Must(d.Switch.AddHost(node.Name() + "-" + name))(d.t)
 	d.handOver(near, node.Host, name)
 	d.handOver(far, panel, "far")
@@ -48,57 +75,129 @@ func (d deployment) plugVirtio(node *fleet.Node, name string) (panel *lab.Host) 
 }
 
 // handOver moves one of the guest's NICs into a host.
-func (d deployment) handOver(mac net.HardwareAddr, host *lab.Host, name string) {
+func (d deployment) handOver(device netlink.Link, host *lab.Host, name string) {
 	d.t.Helper()
-	devices := labtest.Must(netlink.LinkList())(d.t)
-	i := slices.IndexFunc(devices, func(device netlink.Link) bool { return bytes.Equal(device.Attrs().HardwareAddr, mac) })
-	if i < 0 {
-		d.t.Fatalf("there is no NIC %s: run this test by `make test-kernels`, with enough cables", mac)
-	}
 	var network *os.File
 	labtest.Check(d.t, host.Do(func() (err error) {
 		network, err = os.Open("/proc/thread-self/ns/net")
 		return err
 	}))
 	defer network.Close()
-	labtest.Check(d.t, errors.Join(netlink.LinkSetName(devices[i], name), netlink.LinkSetNsFd(devices[i], int(network.Fd()))))
+	labtest.Check(d.t, errors.Join(netlink.LinkSetName(device, name), netlink.LinkSetNsFd(device, int(network.Fd()))))
 }
 
-// moveToVirtio replaces the node's eth0 with a virtio NIC, ens3.
-func (d deployment) moveToVirtio(node *fleet.Node, mtu int) {
+// moveTo replaces the node's eth0 with a NIC called ens3.
+func (d deployment) moveTo(node *fleet.Node, driver string) (panel *lab.Host) {
 	d.t.Helper()
-	d.plugVirtio(node, "ens3")
+	panel = d.plug(node, driver, "ens3")
 	d.onLink(node.Host, "eth0", netlink.LinkDel)
-	setMTU := func(device netlink.Link) error { return netlink.LinkSetMTU(device, mtu) }
-	d.onLink(node.Host, "ens3", setMTU, addAddress(node.NIC(0).Addrs()[0]), netlink.LinkSetUp)
+	d.onLink(node.Host, "ens3", addAddress(node.NIC(0).Addrs()[0]), netlink.LinkSetUp)
+	return panel
 }
 
-func TestVirtioRunsNativeXDPUnlessItRefuses(t *testing.T) {
-	d := newDeployment(t, autoConfig)
-	native := d.addPair()
-	refusing := d.Nodes[1]
-	d.moveToVirtio(native, 1500)
-	d.moveToVirtio(refusing, 9000)
-	d.launch(d.Nodes...)
+const confirmed = "other members hear what it transmits"
 
-	d.awaitAttached(refusing, "ens3", loader.TC, "its driver refused")
-	d.awaitAttached(native, "ens3", loader.Native, "other members hear what it transmits")
-	d.expectBalancedBy(native)
+func TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU(t *testing.T) {
+	const jumbo = 9000
+	d := newDeployment(t, autoConfig)
+	holder := d.addPair(func(host *lab.HostConfig) { host.NICs[0].MTU = jumbo })
+	other := d.Nodes[1]
+	panel := d.moveTo(holder, "virtio_net")
+	d.launch(d.Nodes...)
+	d.awaitAttached(holder, "ens3", loader.Native, "the driver virtio_net only pauses its queues for native XDP; "+confirmed)
+
+	program := d.xdpProgramOf(holder, "ens3")
+	d.restartAgent(holder)
+	d.awaitAttached(holder, "ens3", loader.Native, "the driver virtio_net")
+	if now := d.xdpProgramOf(holder, "ens3"); now != program {
+		t.Errorf("a restart swapped XDP program %d for %d", program, now)
+	}
+	d.expectBalancedBy(holder)
+
+	// Before Linux 6.3 the driver accepts the MTU, and then drops the long frames.
+	enlarge := func(device netlink.Link) error { return netlink.LinkSetMTU(device, jumbo) }
+	labtest.Check(t, errors.Join(panel.NIC(0).SetMTU(jumbo), d.Client.NIC(0).SetMTU(jumbo)))
+	d.onLink(panel, "far", enlarge)
+	d.onLink(holder.Host, "ens3", enlarge)
+	const linux63 = 6<<16 | 3<<8
+	if labtest.Must(features.LinuxVersionCode())(t) >= linux63 {
+		d.awaitAttached(holder, "ens3", loader.Native, confirmed)
+	} else {
+		d.awaitAttached(holder, "ens3", loader.TC, "an MTU of 9000 is too large")
+	}
+	for _, node := range d.Nodes {
+		labtest.Check(t, node.Configure(autoConfig+"    services: [{name: kube-apiserver, port: 6443, check: {type: tcp}}, "+sinkService+"]\n"))
+	}
+	d.expectFullFramesForwarded(d.Client, holder, other, jumbo, 256<<10)
 
 	// A drained holder hands the VIP over, and its connections then reach it as tries.
 	conns := d.dialEach()
-	d.succeed(native, "drain")
-	d.awaitHolder(fleet.VIP, refusing, native)
+	d.succeed(holder, "drain")
+	d.awaitHolder(fleet.VIP, other, holder)
 	d.expectAlive(conns)
 }
 
-// addBond makes an active-backup bond of the node's eth0 and eth1.
-func (d deployment) addBond(node *fleet.Node) {
+func TestAutoStepsAsideForCalicoAndForATakenHook(t *testing.T) {
+	d := newDeployment(t, autoConfig)
+	holder := d.addPair()
+	other := d.Nodes[1]
+	d.plug(holder, "virtio_net", "ens3")
+	d.addBond(holder, "ens3")
+	d.onLink(holder.Host, "eth0", netlink.LinkDel)
+	d.moveTo(other, "virtio_net")
+	foreign := d.newBystander(ebpf.XDP, xdpPass)
+	d.onLink(other.Host, "ens3", func(device netlink.Link) error { return netlink.LinkSetXdpFd(device, foreign.FD()) })
+	d.launch(d.Nodes...)
+
+	d.awaitAttached(other, "ens3", loader.TC, "another XDP program is attached there")
+	d.awaitAttached(holder, "bond0", loader.Native, "the port driver virtio_net")
+	d.expectBalancedBy(holder)
+
+	conns := d.dialEach()
+	d.startFelix(holder)
+	for deadline := time.Now().Add(30 * time.Second); d.xdpProgramOf(holder, "bond0") != 0; time.Sleep(10 * time.Millisecond) {
+		if attempt := workload.Request(d.Client, workload.RequestConfig{Target: fleet.API}); !attempt.Clean() {
+			t.Fatalf("while Calico arrived: %v", attempt)
+		}
+		if time.Now().After(deadline) {
+			t.Fatal("the XDP program stays")
+		}
+	}
+	d.awaitAttached(holder, "bond0", loader.TC, "Calico keeps trying to remove")
+	d.expectAlive(conns)
+	d.expectBalancedBy(holder)
+}
+
+func TestVmxnet3IsServedInTCAndItsLROIsSeen(t *testing.T) {
+	const remark = "the driver vmxnet3 resets the NIC when native XDP comes or goes"
+	d := newDeployment(t, autoConfig)
+	holder := d.addPair(func(host *lab.HostConfig) { host.Profile = lab.BareHost })
+	d.moveTo(holder, "vmxnet3")
+	expectMentions(t, d.runToEnd(holder, lab.Cmd(binary, "doctor")).Stdout, "`attach: auto` takes tc mode: "+remark)
+	d.launch(d.Nodes...)
+	d.awaitAttached(holder, "ens3", loader.TC, remark)
+	d.expectBalancedBy(holder)
+
+	// The warning about LRO says that forwarding turns it off.
+	for forwarding, want := range []bool{true, false} {
+		labtest.Check(t, holder.SetSysctl("net.ipv4.ip_forward", strconv.Itoa(forwarding)))
+		d.onLink(holder.Host, "ens3", func(netlink.Link) error {
+			port, err := nic.ReadPort("ens3")
+			if err == nil && port.LRO != want {
+				err = fmt.Errorf("with ip_forward=%d, the port is %+v", forwarding, port)
+			}
+			return err
+		})
+	}
+}
+
+// addBond makes an active-backup bond of the node's interfaces.
+func (d deployment) addBond(node *fleet.Node, ports ...string) {
 	d.t.Helper()
 	bond := netlink.NewLinkBond(linkNamed("bond0"))
 	bond.Mode, bond.Miimon = netlink.BOND_MODE_ACTIVE_BACKUP, 10
 	d.addLink(node.Host, bond)
-	for _, port := range []string{"eth0", "eth1"} {
+	for _, port := range ports {
 		d.onLink(node.Host, port, netlink.LinkSetDown, enslaveTo(bond))
 	}
 }
@@ -114,8 +213,9 @@ func (d deployment) awaitActivePort(node *fleet.Node, port string) {
 	})
 }
 
-func TestBondFailsOverAndMuteNativeXDPIsGivenUp(t *testing.T) {
-	d := newDeployment(t, autoConfig)
+// A bond of veths stands for any NIC on which `auto` would not start native XDP, but an earlier agent has.
+func TestBondStaysInNativeXDPUnlessItIsMuteAndFailsOver(t *testing.T) {
+	d := newDeployment(t, fleet.Config(config.AttachNative))
 	// With the default offloads a veth takes native XDP, and loses all that it transmits.
 	native := d.addPair(func(host *lab.HostConfig) {
 		host.NICs = append(host.NICs, d.Switch.NIC())
@@ -124,13 +224,18 @@ func TestBondFailsOverAndMuteNativeXDPIsGivenUp(t *testing.T) {
 		}
 	})
 	mute := d.Nodes[1]
-	d.addBond(native)
-	d.addBond(mute)
-	d.launch(d.Nodes...)
+	for _, node := range d.Nodes {
+		d.addBond(node, "eth0", "eth1")
+		labtest.Check(t, node.Start())
+		d.awaitAttached(node, "bond0", loader.Native, "the config asks for it")
+		labtest.Check(t, errors.Join(node.StopAgent(t.Context()), node.Configure(autoConfig)))
+	}
+	labtest.Check(t, errors.Join(native.StartAgent(), mute.StartAgent()))
 
-	const givenUp = "under native XDP no other member heard"
-	d.awaitAttached(mute, "bond0", loader.TC, givenUp)
-	d.awaitAttached(native, "bond0", loader.Native, "other members hear what it transmits")
+	d.awaitAttached(mute, "bond0", loader.TC, "under native XDP no other member heard")
+	d.awaitAttached(native, "bond0", loader.Native, "stays until the next boot because the port driver veth")
+	d.awaitAttached(native, "bond0", loader.Native, confirmed)
+	d.settle(d.Nodes...)
 	d.expectBalancedBy(native)
 
 	conns := d.dialEach()
@@ -142,8 +247,8 @@ func TestBondFailsOverAndMuteNativeXDPIsGivenUp(t *testing.T) {
 	}
 	d.expectBalancedBy(native)
 
-	labtest.Check(t, errors.Join(mute.StopAgent(t.Context()), mute.StartAgent()))
-	d.awaitAttached(mute, "bond0", loader.TC, "the previous agent used it")
+	d.restartAgent(mute)
+	d.awaitAttached(mute, "bond0", loader.TC, "the port driver veth loses what native XDP sends")
 }
 
 func TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent(t *testing.T) {

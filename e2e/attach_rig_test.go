@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"time"
 
@@ -104,6 +105,39 @@ func (d deployment) awaitAttached(node *fleet.Node, name string, mode loader.Mod
 		}
 		return nil
 	})
+}
+
+// xdpProgramOf returns the ID of the XDP program on one of the node's interfaces, or 0.
+func (d deployment) xdpProgramOf(node *fleet.Node, name string) (id uint32) {
+	d.t.Helper()
+	d.onLink(node.Host, name, func(device netlink.Link) error {
+		if xdp := device.Attrs().Xdp; xdp != nil {
+			id = xdp.ProgId
+		}
+		return nil
+	})
+	return id
+}
+
+func (d deployment) restartAgent(node *fleet.Node) {
+	d.t.Helper()
+	labtest.Check(d.t, errors.Join(node.StopAgent(d.t.Context()), node.StartAgent()))
+}
+
+// startFelix pins the map that Calico's Felix does before it turns to the node's XDP programs.
+func (d deployment) startFelix(node *fleet.Node) {
+	d.t.Helper()
+	const directory = "/sys/fs/bpf/calico"
+	ports := labtest.Must(ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Hash, KeySize: 4, ValueSize: 1, MaxEntries: 1}))(d.t)
+	defer ports.Close()
+	labtest.Check(d.t, node.Do(func() error {
+		var mounted unix.Statfs_t
+		err := unix.Statfs("/sys/fs/bpf", &mounted)
+		if err == nil && mounted.Type != unix.BPF_FS_MAGIC {
+			err = unix.Mount("bpf", "/sys/fs/bpf", "bpf", 0, "")
+		}
+		return errors.Join(err, os.Mkdir(directory, 0o700), ports.Pin(directory+"/calico_failsafe_ports_v1"))
+	}))
 }
 
 func isOwnProgram(id ebpf.ProgramID) bool {

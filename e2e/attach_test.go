@@ -13,6 +13,7 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
@@ -34,6 +35,14 @@ func (d deployment) addPair(adjustments ...func(*lab.HostConfig)) (holder *fleet
 	return holder
 }
 
+// addBridge makes the host's eth0 the port of a bridge.
+func (d deployment) addBridge(host *lab.Host, name string) {
+	d.t.Helper()
+	bridge := &netlink.Bridge{LinkAttrs: linkNamed(name)}
+	d.addLink(host, bridge)
+	d.onLink(host, "eth0", enslaveTo(bridge))
+}
+
 func TestAutoPicksTCOnVirtualInterfacesAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	for kind, name := range map[string]string{"veth": "eth0", "macvlan": "eth0", "bridge": "br0"} {
@@ -44,9 +53,7 @@ func TestAutoPicksTCOnVirtualInterfacesAndSaysWhy(t *testing.T) {
 				host.NICs[0].Macvlan, host.NICs[0].DefaultOffloads = kind == "macvlan", true
 			})
 			if kind == "bridge" {
-				bridge := &netlink.Bridge{LinkAttrs: linkNamed(name)}
-				d.addLink(holder.Host, bridge)
-				d.onLink(holder.Host, "eth0", enslaveTo(bridge))
+				d.addBridge(holder.Host, name)
 			}
 			d.launch(d.Nodes...)
 
@@ -64,16 +71,17 @@ func TestNamedModeFailsInsteadOfFallingBack(t *testing.T) {
 		foreign := d.newBystander(ebpf.XDP, xdpPass)
 		d.onLink(node.Host, "eth0", func(device netlink.Link) error { return netlink.LinkSetXdpFd(device, foreign.FD()) })
 	}
-	enlarge := func(d deployment, node *fleet.Node) { labtest.Check(d.t, node.NIC(0).SetMTU(9000)) }
+	bridge := func(d deployment, node *fleet.Node) { d.addBridge(node.Host, "br0") }
 
 	for name, c := range map[string]struct {
 		mode     config.Attach
 		obstruct func(deployment, *fleet.Node)
+		device   string
 		cause    string
 	}{
-		"native on a taken hook":   {config.AttachNative, occupy, "another XDP program is attached there"},
-		"generic on a taken hook":  {config.AttachGeneric, occupy, "another XDP program is attached there"},
-		"native with jumbo frames": {config.AttachNative, enlarge, "as many do with a large MTU"},
+		"native on a taken hook":  {config.AttachNative, occupy, "eth0", "another XDP program is attached there"},
+		"generic on a taken hook": {config.AttachGeneric, occupy, "eth0", "another XDP program is attached there"},
+		"native on a bridge":      {config.AttachNative, bridge, "br0", "its driver has no native XDP"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -82,10 +90,43 @@ func TestNamedModeFailsInsteadOfFallingBack(t *testing.T) {
 			c.obstruct(d, node)
 
 			before := d.footprint(node)
-			expectOneError(t, d.runToEnd(node, agentCommand()), fmt.Sprintf(`attach to "eth0" in %s mode`, c.mode), c.cause, "use `attach: tc`")
+			expectOneError(t, d.runToEnd(node, agentCommand()), fmt.Sprintf(`attach to %q in %s mode`, c.device, c.mode), c.cause, "use `attach: tc`")
 			d.expectFootprint(node, before)
 		})
 	}
+}
+
+// Some drivers reset the NIC for every swap.
+func TestRestartLeavesTheXDPProgramInPlace(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, fleet.Config(config.AttachNative))
+	holder := d.addPair()
+	d.launch(d.Nodes...)
+
+	program := d.xdpProgramOf(holder, "eth0")
+	d.restartAgent(holder)
+	d.awaitAttached(holder, "eth0", loader.Native, "the config asks for it")
+	if now := d.xdpProgramOf(holder, "eth0"); now != program {
+		t.Errorf("XDP program %d became %d", program, now)
+	}
+	d.expectBalancedBy(holder)
+}
+
+func TestNamedXDPModeBesideCalicoIsKeptAndReported(t *testing.T) {
+	t.Parallel()
+	const cause, remedy = "Calico keeps trying to remove", "set `attach` to auto or tc"
+	d := newDeployment(t, fleet.Config(config.AttachNative))
+	node := d.addNodes(1)[0]
+	d.startFelix(node)
+	expectMentions(t, d.runToEnd(node, lab.Cmd(binary, "doctor")).Stdout, cause, remedy)
+
+	labtest.Check(t, node.Start())
+	d.awaitWarning(node, cause)
+	d.awaitAttached(node, "eth0", loader.Native, "the config asks for it")
+
+	labtest.Check(t, node.Configure(fleet.Config(config.AttachTC)))
+	d.awaitAttached(node, "eth0", loader.TC, "the config asks for it")
+	d.awaitStatus(node, "no warning of Calico", func(s admin.Status) bool { return !strings.Contains(fmt.Sprint(s.Warnings), cause) })
 }
 
 func TestForeignProgramsStayAndSeeTheirTraffic(t *testing.T) {
@@ -122,6 +163,42 @@ func TestForeignProgramsStayAndSeeTheirTraffic(t *testing.T) {
 	d.expectSeenBy(holder, foreign)
 }
 
+const sinkService = "{name: sink, port: 7000, check: {type: none}}"
+
+// expectFullFramesForwarded uploads to the sinkService. Only the backend listens, so the holder forwards every frame.
+func (d deployment) expectFullFramesForwarded(sender *lab.Host, holder, backend *fleet.Node, mtu, bulk int) {
+	t := d.t
+	t.Helper()
+	sink := labtest.Must(backend.Listen(netip.AddrPortFrom(netip.Addr{}, 7000)))(t)
+	defer sink.Close()
+	service := netip.AddrPortFrom(fleet.VIP, 7000)
+	d.awaitReady(service, []*fleet.Node{backend}, d.Nodes...)
+	d.awaitHolder(fleet.VIP, holder, backend)
+
+	conn := labtest.Must(sender.Dial(t.Context(), "tcp", service))(t)
+	defer conn.Close()
+	accepted := labtest.Must(sink.Accept())(t)
+	defer accepted.Close()
+	labtest.Check(t, accepted.SetDeadline(time.Now().Add(30*time.Second)))
+	member := labtest.Must(backend.Status(t.Context()))(t).Self
+	upload := func(size int) (packets, bytes uint64) {
+		before := labtest.Must(holder.Status(t.Context()))(t).Counters.Backends[member]
+		go func() { _, _ = conn.Write(make([]byte, size)) }()
+		labtest.Must(io.CopyN(io.Discard, accepted, int64(size)))(t)
+		after := labtest.Must(holder.Status(t.Context()))(t).Counters.Backends[member]
+		return after.Packets - before.Packets, after.Bytes - before.Bytes
+	}
+
+	// In a long upload the receiver's window, and so its luck with the CPU, sizes the frames.
+	const headersWithTimestamps = 52
+	if packets, bytes := upload(mtu - headersWithTimestamps); packets == 0 || bytes/packets < uint64(mtu) {
+		t.Errorf("one full segment was forwarded as %d frames of %d bytes in all", packets, bytes)
+	}
+	if _, bytes := upload(bulk); bytes < uint64(bulk) {
+		t.Errorf("only %d of %d bytes were forwarded", bytes, bulk)
+	}
+}
+
 func TestFullSizedFramesAreForwardedWithOffloadsOnAndOff(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -135,47 +212,20 @@ func TestFullSizedFramesAreForwardedWithOffloadsOnAndOff(t *testing.T) {
 		"generic, jumbo":        {config.AttachGeneric, 9000, false},
 		"generic, offloads":     {config.AttachGeneric, 1500, true},
 		"native":                {config.AttachNative, 1500, false},
+		"native, jumbo":         {config.AttachNative, 9000, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			d := newDeployment(t, fleet.Config(c.mode)+"    services: [{name: sink, port: 7000, check: {type: none}}]\n")
+			d := newDeployment(t, fleet.Config(c.mode)+"    services: ["+sinkService+"]\n")
 			adjust := func(host *lab.HostConfig) { host.NICs[0].MTU, host.NICs[0].DefaultOffloads = c.mtu, c.offloads }
 			holder := d.addPair(adjust)
 			sender := lab.HostConfig{Name: "sender", NICs: []lab.NICConfig{d.Switch.NIC("10.0.0.101/24")}}
 			adjust(&sender)
 
-			// Only the other node listens, so every frame of the upload is forwarded.
-			sink := labtest.Must(d.Nodes[1].Listen(netip.AddrPortFrom(netip.Addr{}, 7000)))(t)
-			defer sink.Close()
-			service := netip.AddrPortFrom(fleet.VIP, 7000)
 			for _, node := range d.Nodes {
 				labtest.Check(t, node.StartAgent())
 			}
-			d.awaitReady(service, d.Nodes[1:], d.Nodes...)
-			d.awaitHolder(fleet.VIP, holder, d.Nodes[1])
-
-			conn := labtest.Must(labtest.Must(d.Lab.AddHost(sender))(t).Dial(t.Context(), "tcp", service))(t)
-			defer conn.Close()
-			accepted := labtest.Must(sink.Accept())(t)
-			defer accepted.Close()
-			labtest.Check(t, accepted.SetDeadline(time.Now().Add(30*time.Second)))
-			backend := labtest.Must(d.Nodes[1].Status(t.Context()))(t).Self
-			upload := func(size int) (packets, bytes uint64) {
-				before := labtest.Must(holder.Status(t.Context()))(t).Counters.Backends[backend]
-				go func() { _, _ = conn.Write(make([]byte, size)) }()
-				labtest.Must(io.CopyN(io.Discard, accepted, int64(size)))(t)
-				after := labtest.Must(holder.Status(t.Context()))(t).Counters.Backends[backend]
-				return after.Packets - before.Packets, after.Bytes - before.Bytes
-			}
-
-			// In a long upload the receiver's window, and so its luck with the CPU, sizes the frames.
-			const headersWithTimestamps, bulk = 52, 4 << 20
-			if packets, bytes := upload(c.mtu - headersWithTimestamps); packets == 0 || bytes/packets < uint64(c.mtu) {
-				t.Errorf("one full segment was forwarded as %d frames of %d bytes in all", packets, bytes)
-			}
-			if _, bytes := upload(bulk); bytes < bulk {
-				t.Errorf("only %d of %d bytes were forwarded", bytes, bulk)
-			}
+			d.expectFullFramesForwarded(labtest.Must(d.Lab.AddHost(sender))(t), holder, d.Nodes[1], c.mtu, 4<<20)
 		})
 	}
 }

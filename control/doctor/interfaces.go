@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/internal/attachmode"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
-
-// maxPageMTU is the most that fits, with XDP's headroom, in the one page to which many drivers limit it.
-const maxPageMTU = 3498
 
 func (e *exam) locate() (findings []Finding) {
 	if len(e.config.VIPs) == 0 || e.isClient() {
@@ -36,7 +35,7 @@ func (e *exam) locate() (findings []Finding) {
 		findings = append(findings, topic{check: Interface}.problem("%v", err).remedy("compare the VIP and `interface` with `ip -brief address`"))
 	}
 	for _, device := range e.interfaces() {
-		findings = append(findings, e.checkInterface(device))
+		findings = append(findings, e.checkInterface(device)...)
 	}
 	return findings
 }
@@ -52,37 +51,80 @@ func (e *exam) interfaces() (devices []host.Interface) {
 	return devices
 }
 
-func (e *exam) checkInterface(device host.Interface) Finding {
+func (e *exam) checkInterface(device host.Interface) []Finding {
 	about := topic{Interface, device.Name}
-	driver, mtu := device.Driver(), device.ReadMTU()
-	facts := fmt.Sprintf("driver %s, MTU %d", cmp.Or(driver, "unknown"), mtu)
-	mode := e.attachedMode(device)
-	wantsNative := mode == "" && e.config.Attach == config.AttachNative
-
-	switch {
-	case !device.Carrier:
-		return about.problem("%s, no carrier", facts).remedy("bring the link up with `ip link`, and check its cable or virtual switch")
-	case wantsNative && !device.Physical() && driver != "veth" && driver != "tun":
-		return about.problem("%s, which has no native XDP", facts).remedy("set `attach` to auto or tc")
-	case wantsNative && mtu > maxPageMTU:
-		return about.warning("%s, at which many drivers refuse native XDP", facts).remedy("set `attach` to auto, which falls back to tc")
-	case mode != "":
-		return about.ok("%s, attached in %s mode", facts, mode)
-	default:
-		return about.ok("%s", facts)
+	facts, err := attachmode.Examine(device.Index)
+	if err != nil {
+		return []Finding{about.unchecked(err)}
 	}
+	seen := interfaceState{device: device, driver: device.Driver(), facts: facts, asked: e.config.Attach, running: e.attachment(device)}
+
+	findings := []Finding{seen.judge(about)}
+	if e.status.Agent {
+		return findings // Its warnings have the hazards.
+	}
+	for _, hazard := range facts.Hazards(seen.mode()) {
+		findings = append(findings, about.warning("%s", hazard.Cause).remedy(hazard.Remedy))
+	}
+	return findings
 }
 
-// attachedMode returns how the dataplane runs on the interface, or "".
-func (e *exam) attachedMode(device host.Interface) string {
+// attachment returns how the dataplane runs on the interface, if it does. Only an agent can say why.
+func (e *exam) attachment(device host.Interface) admin.Attachment {
 	for _, vip := range e.status.VIPs {
 		for _, member := range vip.Members {
 			if member.Self && vip.Interface == device.Name {
-				return member.Attach
+				return admin.Attachment{Mode: loader.Mode(member.Attach), Reason: vip.Attachment.Reason}
 			}
 		}
 	}
-	return ""
+	return admin.Attachment{}
+}
+
+// An interfaceState is what the doctor has learnt of one interface.
+type interfaceState struct {
+	device  host.Interface
+	driver  string
+	facts   attachmode.Facts
+	asked   config.Attach
+	running admin.Attachment
+}
+
+// mode returns the one that runs, or else the one that a new agent would try.
+func (s interfaceState) mode() loader.Mode {
+	switch {
+	case s.running.Mode != "":
+		return s.running.Mode
+	case s.asked != config.AttachAuto:
+		return loader.Mode(s.asked)
+	case s.facts.Advise().Native == attachmode.Use:
+		return loader.Native
+	default:
+		return loader.TC
+	}
+}
+
+func (s interfaceState) judge(about topic) Finding {
+	summary := fmt.Sprintf("driver %s, MTU %d", cmp.Or(s.driver, "unknown"), s.facts.MTU)
+	advice := s.facts.Advise()
+	wantsNative := s.asked == config.AttachNative
+
+	switch {
+	case !s.device.Carrier:
+		return about.problem("%s, no carrier", summary).remedy("bring the link up with `ip link`, and check its cable or virtual switch")
+	case s.running.Mode != "":
+		return about.ok("%s, attached in %s mode: %s", summary, s.running.Mode, cmp.Or(s.running.Reason, "an earlier agent left it so"))
+	case s.asked == config.AttachAuto:
+		return about.ok("%s, for which `attach: auto` takes %s mode: %s", summary, s.mode(), advice.Reason)
+	case wantsNative && !s.device.Physical() && s.driver != "veth" && s.driver != "tun":
+		return about.problem("%s, which has no native XDP", summary).remedy("set `attach` to auto or tc")
+	case wantsNative && s.facts.ExceedsNativeMTU():
+		return about.warning("%s, at which many drivers refuse native XDP", summary).remedy("set `attach` to auto, which falls back to tc")
+	case wantsNative && advice.Native == attachmode.Avoid:
+		return about.warning("%s, and %s", summary, advice.Reason).remedy("set `attach` to auto or tc, unless the node can bear a pause of its network")
+	default:
+		return about.ok("%s", summary)
+	}
 }
 
 func (e *exam) checkPrograms(context.Context) (findings []Finding) {

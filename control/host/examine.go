@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/internal/nic"
 )
 
 // ExamineBPFFS reports whether the BPF filesystem is mounted, or else why it could not be used.
@@ -30,17 +32,8 @@ func ExamineBPFFS() (mounted bool, err error) {
 
 // Driver returns the name of the interface's driver, or "" if it does not tell.
 func (i Interface) Driver() string {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return ""
-	}
-	defer unix.Close(socket)
-
-	info, err := unix.IoctlGetEthtoolDrvinfo(socket, i.Name)
-	if err != nil {
-		return ""
-	}
-	return unix.ByteSliceToString(info.Driver[:])
+	port, _ := nic.ReadPort(i.Name)
+	return port.Driver.Name
 }
 
 // ReadMTU returns the interface's MTU, or 0 if it is gone.

@@ -54,7 +54,10 @@ type guest struct {
 	source vm.Source
 	// modules are loaded at boot, and onDemand are left for the kernel to load.
 	modules, onDemand []string
-	suites            []suite
+	// cables is how many the suites take between them: none is used twice.
+	cables     int
+	nearModels map[int]string
+	suites     []suite
 }
 
 func (g guest) script() (script string, wanted []string) {
@@ -84,7 +87,8 @@ func TestOnOtherKernels(t *testing.T) {
 			machine := vm.Guest{
 				Kernel:  labtest.Must(g.source.Fetch(ctx))(t),
 				Modules: g.modules, OnDemand: g.onDemand,
-				Programs: g.buildPrograms(t), Cables: cables, Script: script,
+				Cables: g.cables, NearModels: g.nearModels,
+				Programs: g.buildPrograms(t), Script: script,
 			}
 			printed, err := machine.Run(ctx)
 			t.Logf("on Linux %s:\n%s", machine.Kernel.Release, regexp.MustCompile(`(?m)^=== .*\n`).ReplaceAllString(printed, ""))
@@ -138,7 +142,8 @@ func (g guest) buildPrograms(t *testing.T) (programs []string) {
 	}
 	build("xdplb", "cmd/xdplb", "build")
 	for _, s := range g.suites {
-		if len(s.chosen()) > 0 {
+		built := slices.Contains(programs, filepath.Join(directory, s.program()))
+		if len(s.chosen()) > 0 && !built {
 			build(s.program(), s.directory, "test", "-c", "-vet=off")
 		}
 	}

@@ -12,13 +12,15 @@ import (
 var guests = []guest{
 	{
 		source:  vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.AMD64},
-		modules: slices.Concat(labModules, netfilterModules, driverModules),
-		suites:  fullCut,
+		modules: slices.Concat(labModules, netfilterModules, driverModules, []string{"vmxnet3", "vrf"}),
+		cables:  4, nearModels: map[int]string{3: "vmxnet3"},
+		suites: slices.Concat(fullCut, onceIsEnough),
 	},
 	{
 		// It has no tcx, so all of tc goes through clsact.
 		source:  vm.Source{Codename: "bookworm", Series: "6.1", Architecture: vm.AMD64},
 		modules: slices.Concat(labModules, netfilterModules, driverModules),
+		cables:  3,
 		suites:  fullCut,
 	},
 	{
@@ -26,12 +28,8 @@ var guests = []guest{
 		source:   vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.ARM64},
 		modules:  labModules,
 		onDemand: netfilterModules,
+		cables:   1,
 		suites:   smallCut,
-	},
-	{
-		source:  vm.Source{Codename: "bullseye", Series: "5.10", Architecture: vm.AMD64},
-		modules: slices.Concat(labModules, netfilterModules, []string{"nft_counter"}),
-		suites:  smallCut,
 	},
 }
 
@@ -48,7 +46,17 @@ var smallCut = []suite{
 	},
 	{
 		directory: "e2e",
-		tests:     []string{"TestVirtioRunsNativeXDPUnlessItRefuses"},
+		tests:     []string{"TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU"},
+	},
+}
+
+// onceIsEnough is for tests that need a guest's drivers, but no particular kernel.
+var onceIsEnough = []suite{
+	{
+		directory: "e2e",
+		tests: []string{
+			"TestVmxnet3IsServedInTCAndItsLROIsSeen",
+		},
 	},
 }
 
@@ -57,6 +65,8 @@ var fullCut = []suite{
 		directory: "loader",
 		tests: []string{
 			"TestEveryProgramPassesTheVerifier",
+			"TestRestartKeepsAnIdenticalXDPProgram/native",
+			"TestNativeXDPTakesALaterJumboMTU",
 			"TestConnectHook",
 			"TestDumpListsSteeredSockets",
 			"TestEchoIsAnsweredWithAValidChecksum",
@@ -81,8 +91,9 @@ var fullCut = []suite{
 	{
 		directory: "e2e",
 		tests: []string{
-			"TestVirtioRunsNativeXDPUnlessItRefuses",
-			"TestBondFailsOverAndMuteNativeXDPIsGivenUp",
+			"TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU",
+			"TestAutoStepsAsideForCalicoAndForATakenHook",
+			"TestBondStaysInNativeXDPUnlessItIsMuteAndFailsOver",
 			"TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent",
 			"TestVIPIsServedBesideIPVSWithStrictARP",
 			"TestForeignProgramsStayAndSeeTheirTraffic",
@@ -102,10 +113,7 @@ var (
 	}
 	netfilterModules = []string{
 		"nf_conntrack", "nf_conntrack_netlink", "nf_nat", "nf_tables",
-		"nft_ct", "nft_nat", "nft_masq", "nft_redir", "nft_chain_nat", "nft_meta_bridge",
+		"nft_ct", "nft_nat", "nft_masq", "nft_redir", "nft_chain_nat", "nft_meta_bridge", "nft_numgen",
 	}
 	driverModules = []string{"bonding", "8021q", "ip_vs_rr"}
 )
-
-// cables is how many the suites take between them: none is used twice.
-const cables = 2

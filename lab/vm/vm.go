@@ -7,6 +7,7 @@
 package vm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -45,6 +46,8 @@ type Guest struct {
 	Programs []string
 	// Cables is the number of pairs of virtio NICs, each of which reaches only the other.
 	Cables int
+	// NearModels gives some cables, by number, another of QEMU's NICs at their near end.
+	NearModels map[int]string
 	// Script is run by the shell, as root.
 	Script string
 }
@@ -87,6 +90,8 @@ func (g Guest) Run(ctx context.Context) (printed string, err error) {
 	return port("output"), err
 }
 
+const virtioModel = "virtio-net-pci"
+
 // forSpeed turns off work that no test is about.
 const forSpeed = "mitigations=off nokaslr cryptomgr.notests rcupdate.rcu_expedited=1"
 
@@ -104,11 +109,12 @@ func (g Guest) arguments() []string {
 	}
 	for cable := range g.Cables {
 		near, far := CableEnds(cable)
+		models := []string{cmp.Or(g.NearModels[cable], virtioModel), virtioModel}
 		for end, mac := range []net.HardwareAddr{near, far} {
 			id := fmt.Sprintf("cable%d-%d", cable, end)
 			arguments = append(arguments,
 				"-netdev", fmt.Sprintf("hubport,id=%s,hubid=%d", id, cable),
-				"-device", fmt.Sprintf("virtio-net-pci,netdev=%s,mac=%s,romfile=", id, mac))
+				"-device", fmt.Sprintf("%s,netdev=%s,mac=%s,romfile=", models[end], id, mac))
 		}
 	}
 	return arguments
