@@ -1,6 +1,9 @@
 package loader
 
 import (
+	"fmt"
+	"os"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -15,8 +18,21 @@ func Now() KernelTime {
 	var now unix.Timespec
 	// Raw for the same reason as accessEntry. It fails only for an unknown clock.
 	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_MONOTONIC, uintptr(unsafe.Pointer(&now)), 0)
-	return KernelTime(now.Nano())
+	return KernelTime(now.Nano()) - namespaceOffset()
 }
+
+// namespaceOffset is how far this process's time namespace sets CLOCK_MONOTONIC ahead of the kernel's
+// own, which programs read. It can't change while a process is in the namespace.
+var namespaceOffset = sync.OnceValue(func() KernelTime {
+	// The file is missing where the kernel has no time namespaces. Its first line is this clock's.
+	offsets, _ := os.ReadFile("/proc/self/timens_offsets")
+	var clock string
+	var seconds, nanoseconds time.Duration
+	if _, err := fmt.Sscan(string(offsets), &clock, &seconds, &nanoseconds); err != nil {
+		return 0
+	}
+	return KernelTime(seconds*time.Second + nanoseconds)
+})
 
 // A Lease tells the dataplane that an agent is present, which it repeats in its echo replies.
 type Lease struct {
