@@ -51,18 +51,23 @@ func (k *Keeper) Serve(vips map[netip.Addr]table.Ifindex) error {
 	maps.Copy(k.vips, vips)
 
 	// A route must never be there without the sysctls that keep the kernel from answering for it.
-	if err := k.removeOtherRoutes(); err != nil {
+	if err := k.removeOtherRoutes(network); err != nil {
 		return err
 	}
 	_, err = k.arrange(network)
 	return errors.Join(err, k.restoreOtherSysctls(network), k.leaveOtherGroups(network))
 }
 
-// Repair puts back what other software has removed or changed, and lists it.
+// Repair puts back what other software has removed or changed, and lists it. Its error also
+// tells of harm that it can't undo.
 func (k *Keeper) Repair(network Network) (repaired []string, err error) {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
-	return k.arrange(network)
+	repaired, err = k.arrange(network)
+	for vip := range k.vips {
+		err = errors.Join(err, network.checkRejection(vip))
+	}
+	return repaired, err
 }
 
 func (k *Keeper) arrange(network Network) (changed []string, err error) {
@@ -77,6 +82,7 @@ func (k *Keeper) arrange(network Network) (changed []string, err error) {
 		case !errors.Is(err, unix.EEXIST):
 			errs = append(errs, fmt.Errorf("add a local route to %s: %w", vip, err))
 		}
+		errs = append(errs, network.mirror(vip))
 
 		// A NIC's filter hides solicitations from the dataplane unless the host is in their group.
 		if device := network.byIndex(index); vip.Is6() && device != nil && !slices.Contains(device.joined, groupOf(vip)) {
@@ -103,7 +109,7 @@ func localRoute(vip netip.Addr) *netlink.Route {
 	}
 }
 
-func (k *Keeper) removeOtherRoutes() error {
+func (k *Keeper) removeOtherRoutes(network Network) error {
 	routes, err := rtnetlink.Routes(unix.RT_TABLE_LOCAL, routeProtocol)
 	if err != nil {
 		return err
@@ -112,6 +118,9 @@ func (k *Keeper) removeOtherRoutes() error {
 		vip := prefixOf(route.Dst).Addr()
 		if _, wanted := k.vips[vip]; wanted || route.Type != unix.RTN_LOCAL {
 			continue
+		}
+		if err := network.unmirror(vip); err != nil {
+			return err
 		}
 		if err := netlink.RouteDel(localRoute(vip)); err != nil && !errors.Is(err, unix.ESRCH) {
 			return fmt.Errorf("remove the local route to %s: %w", vip, err)

@@ -63,13 +63,15 @@ func (n Network) Locate(cfg config.Config, previous table.Table) (sites Sites, p
 	return sites, problems
 }
 
-// Linger adds the earlier sites whose interface has only lost its addresses, as if it had lost its cable.
+// Linger adds the earlier sites whose interface is still there but can no longer serve, as if it had lost its cable.
 //
 // Network managers remove addresses while there is no carrier, and many drivers drop the carrier when
 // XDP is attached or detached. To detach for want of an address would start a cycle without end.
 func (n Network) Linger(sites, earlier Sites) Sites {
 	for vip, site := range earlier {
-		if _, located := sites[vip]; located {
+		// An address of the other family does not replace the one at which the members know this node.
+		current, located := sites[vip]
+		if located && (current.Address.Is4() == site.Address.Is4() || current.Address.Is4() == vip.Is4()) {
 			continue
 		}
 		device := n.byIndex(site.Link.Index)
@@ -119,13 +121,13 @@ func (n Network) interfaceFor(vip config.VIP, preferred table.Ifindex) (*Interfa
 	var best *Interface
 	for i := range n {
 		device := &n[i]
-		if !device.Ethernet || !device.OnLink(vip.Address) {
+		if !device.Ethernet || len(device.Addresses) == 0 || !device.OnLink(vip.Address) {
 			continue
 		}
-		if device.Index == preferred {
+		if device.Index == preferred && device.unfit == nil {
 			return device, nil
 		}
-		if best == nil || device.Carrier && !best.Carrier {
+		if best == nil || device.merit(vip.Address) > best.merit(vip.Address) {
 			best = device
 		}
 	}
@@ -133,6 +135,20 @@ func (n Network) interfaceFor(vip config.VIP, preferred table.Ifindex) (*Interfa
 		return nil, fmt.Errorf("no interface has a subnet that holds the VIP %s: choose a VIP in one, or set `interface` to one of %s", vip.Address, n.describe())
 	}
 	return best, nil
+}
+
+// merit ranks the interfaces that have a VIP on their link.
+func (i Interface) merit(vip netip.Addr) (score int) {
+	if i.unfit == nil {
+		score += 4
+	}
+	if i.inAddressPrefix(vip) { // A route may be a far wider one.
+		score += 2
+	}
+	if i.Carrier {
+		score++
+	}
+	return score
 }
 
 // interfaceToward keeps to an earlier choice, because from then on the route to the VIP is a local one.
@@ -149,6 +165,9 @@ func (n Network) interfaceToward(vip netip.Addr, earlier table.Ifindex) *Interfa
 func (i Interface) canServe(vip netip.Addr) error {
 	if !i.Ethernet {
 		return fmt.Errorf("interface %q is not Ethernet, which the VIP %s needs: set `interface` to another", i.Name, vip)
+	}
+	if i.unfit != nil {
+		return fmt.Errorf("the VIP %s can't be served on %q, because %w", vip, i.Name, i.unfit)
 	}
 	if len(i.Addresses) == 0 {
 		return fmt.Errorf("interface %q has no address of its own beside the VIP %s: give it one", i.Name, vip)

@@ -15,6 +15,7 @@ func ethernet(index table.Ifindex, name string, carrier bool, prefixes ...string
 	for _, prefix := range prefixes {
 		text, temporary := strings.CutSuffix(prefix, " temporary")
 		device.Addresses = append(device.Addresses, Address{netip.MustParsePrefix(text), !temporary})
+		device.addSubnet(netip.MustParsePrefix(text))
 	}
 	return device
 }
@@ -47,6 +48,37 @@ func TestLocate(t *testing.T) {
 		sites, problems := network.Locate(config.Config{VIPs: []config.VIP{{Address: vip, Interface: tc.named}}}, previous)
 		if got := fmt.Sprint(sites[vip].Interface.Name, " ", sites[vip].Address, problems); !strings.Contains(got, tc.want) {
 			t.Errorf("%+v: got %s", tc, got)
+		}
+	}
+}
+
+func TestARoutePutsAVIPOnALinkButAnAddressSaysMore(t *testing.T) {
+	routed, addressed := ethernet(2, "routed", true, "10.0.0.11/32"), ethernet(3, "addressed", true, "10.1.0.11/24")
+	routed.addRoute(netip.MustParsePrefix("10.0.0.0/8"))
+	routed.addRoute(netip.MustParsePrefix("0.0.0.0/0"))
+	for vip, want := range map[string]string{"10.0.0.10": "routed", "10.1.0.10": "addressed", "192.168.0.10": ""} {
+		address := netip.MustParseAddr(vip)
+		sites, _ := Network{routed, addressed}.Locate(config.Config{VIPs: []config.VIP{{Address: address}}}, table.Table{})
+		if got := sites[address].Interface.Name; got != want {
+			t.Errorf("%s is on %q, want %q", vip, got, want)
+		}
+	}
+}
+
+func TestOnlyAnAddressInNoSubnetGuessesAtItsNeighbours(t *testing.T) {
+	for _, tc := range []struct {
+		own, other string
+		want       bool
+	}{
+		{"10.0.0.11/24", "10.0.0.12", true},
+		{"10.0.0.11/24", "10.0.1.12", false},
+		{"10.0.0.11/32", "10.0.1.12", true},
+		{"10.0.0.11/32", "10.1.0.12", false},
+		{"fd00::11/128", "fd00::12", true},
+		{"fd00::11/128", "fd01::12", false},
+	} {
+		if got := ethernet(2, "lan", true, tc.own).MayNeighbour(netip.MustParseAddr(tc.other)); got != tc.want {
+			t.Errorf("%+v: got %t", tc, got)
 		}
 	}
 }

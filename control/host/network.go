@@ -27,10 +27,19 @@ type Interface struct {
 	// Addresses has its unicast addresses of global scope, with their subnets' lengths.
 	Addresses []Address
 
+	// subnets are those that its addresses or a route put on its link. A host's own prefix is none.
+	subnets []netip.Prefix
+	// unfit says why no VIP can be served on it, with the remedy. It is nil if one can.
+	unfit error
+	arp   arpHabits
 	// spare says that it is up, is no port of a bond or bridge, and has no IPv4 address.
 	spare bool
 	// joined has the solicited-node groups that xdplb made it join.
 	joined []netip.Addr
+	// bound has the addresses of Services, if it is a service proxy's. They are not the node's own.
+	bound []netip.Addr
+	// mirrored has the VIPs that xdplb has put on it for that proxy to see.
+	mirrored []netip.Addr
 }
 
 // An Address is one of an interface's own.
@@ -42,13 +51,17 @@ type Address struct {
 
 var solicitedNodeGroups = netip.MustParsePrefix("ff02::1:ff00:0/104")
 
-// ReadNetwork asks the kernel for the interfaces and their addresses.
+// ReadNetwork asks the kernel for the interfaces with their addresses and subnets.
 func ReadNetwork() (Network, error) {
 	links, err := rtnetlink.Links()
 	if err != nil {
 		return nil, err
 	}
 	addresses, err := rtnetlink.Addresses()
+	if err != nil {
+		return nil, err
+	}
+	routes, err := rtnetlink.OnLinkRoutes()
 	if err != nil {
 		return nil, err
 	}
@@ -63,6 +76,7 @@ func ReadNetwork() (Network, error) {
 			MAC:      mac,
 			Ethernet: hasMAC && attrs.EncapType == "ether",
 			Kind:     link.Type(),
+			unfit:    whyUnfit(link, links),
 			spare:    attrs.RawFlags&unix.IFF_UP != 0 && attrs.MasterIndex == 0,
 			// IFF_RUNNING comes once the interface can really send, which may be after IFF_LOWER_UP.
 			Carrier: attrs.RawFlags&(unix.IFF_LOWER_UP|unix.IFF_RUNNING) == unix.IFF_LOWER_UP|unix.IFF_RUNNING,
@@ -74,7 +88,30 @@ func ReadNetwork() (Network, error) {
 			device.add(address)
 		}
 	}
+	for _, route := range routes {
+		if device := network.byIndex(table.Ifindex(route.LinkIndex)); device != nil {
+			device.addRoute(prefixOf(route.Dst))
+		}
+	}
+	for i := range network {
+		if network[i].mayLeadOutside() {
+			network[i].arp = readARPHabits(network[i])
+		}
+	}
 	return network, nil
+}
+
+// addRoute leaves out a default route and link-local ones, which any interface may have as a last resort.
+func (i *Interface) addRoute(to netip.Prefix) {
+	if to.Addr().IsGlobalUnicast() {
+		i.addSubnet(to)
+	}
+}
+
+func (i *Interface) addSubnet(prefix netip.Prefix) {
+	if !prefix.IsSingleIP() && !slices.Contains(i.subnets, prefix.Masked()) {
+		i.subnets = append(i.subnets, prefix.Masked())
+	}
 }
 
 func (i *Interface) add(address netlink.Addr) {
@@ -87,8 +124,13 @@ func (i *Interface) add(address netlink.Addr) {
 	switch {
 	case address.Flags&unix.IFA_F_MCAUTOJOIN != 0 && solicitedNodeGroups.Contains(prefix.Addr()):
 		i.joined = append(i.joined, prefix.Addr())
+	case slices.Contains(serviceProxyDevices, i.Name):
+		i.bound = append(i.bound, prefix.Addr())
+	case isMirror(address):
+		i.mirrored = append(i.mirrored, prefix.Addr())
 	case prefix.Addr().IsGlobalUnicast() || prefix.Addr().Is4() && prefix.Addr().IsLinkLocalUnicast():
 		i.Addresses = append(i.Addresses, Address{prefix, address.Flags&unsettled == 0})
+		i.addSubnet(prefix)
 	}
 }
 
@@ -99,7 +141,7 @@ func (n Network) byIndex(index table.Ifindex) *Interface {
 	return nil
 }
 
-// Has reports whether an interface has the address.
+// Has reports whether the address is one of the node's own.
 func (n Network) Has(address netip.Addr) bool {
 	return slices.ContainsFunc(n, func(i Interface) bool {
 		return slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Addr() == address })
@@ -109,9 +151,22 @@ func (n Network) Has(address netip.Addr) bool {
 // Physical is false for a veth, bridge, VLAN and the like.
 func (i Interface) Physical() bool { return i.Kind == "device" || i.Kind == "bond" }
 
-// OnLink reports whether the address is in one of the interface's subnets.
+// OnLink reports whether the address is in one of the interface's subnets, by its addresses or by a route.
 func (i Interface) OnLink(address netip.Addr) bool {
+	return i.inAddressPrefix(address) || slices.ContainsFunc(i.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) })
+}
+
+func (i Interface) inAddressPrefix(address netip.Addr) bool {
 	return slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Contains(address) })
+}
+
+// MayNeighbour reports whether a machine with the address may be on the interface's segment. An own address
+// that lies in no subnet, as some clouds and DHCPv6 give, leaves only a guess: those that share its first half.
+func (i Interface) MayNeighbour(address netip.Addr) bool {
+	return i.OnLink(address) || slices.ContainsFunc(i.Addresses, func(own Address) bool {
+		placed := slices.ContainsFunc(i.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(own.Addr()) })
+		return !placed && netip.PrefixFrom(own.Addr(), own.Addr().BitLen()/2).Contains(address)
+	})
 }
 
 func prefixOf(network *net.IPNet) netip.Prefix {

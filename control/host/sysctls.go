@@ -23,62 +23,113 @@ type Ledger interface {
 	SaveSysctls(map[table.Ifindex]loader.ARPSysctls) error
 }
 
+// The values of arp_ignore and arp_announce that matter here. Of an interface's own and that of
+// "all", the greater one applies.
+const (
+	answerOwnAddresses   = 1
+	answerOwnSubnet      = 2
+	answerHostsAddresses = 3 // those on any interface, but not a local route
+	answerNothing        = 8
+	announceBestAddress  = 2
+)
+
+// optionalLedgerEntries leaves room in the ledger for the interfaces that are certain to need it.
+const optionalLedgerEntries = 48
+
+// A placement is what is known of where an interface is plugged in.
+type placement int
+
+const (
+	// elsewhere is off every IPv4 VIP's segment.
+	elsewhere placement = iota
+	// otherSubnet has other subnets than the VIPs', but may share a switch with them.
+	otherSubnet
+	// vipSubnet has a VIP on its link, or has no address that would say otherwise.
+	vipSubnet
+)
+
+func (k *Keeper) place(device Interface) placement {
+	place := elsewhere
+	for vip, index := range k.vips {
+		switch {
+		case !vip.Is4():
+		case device.Index == index, device.Ethernet && device.OnLink(vip), device.unplaced():
+			return vipSubnet
+		case device.mayLeadOutside():
+			place = otherSubnet
+		}
+	}
+	return place
+}
+
 // quieted returns settings under which the kernel treats a local route as no reason to speak ARP for
 // it: it neither answers for the VIP, nor names it as the sender of its own requests.
-func quieted(current loader.ARPSysctls) loader.ARPSysctls {
-	const answerOwnAddresses, answerNothing, announceBestAddress = 1, 8, 2
-
-	// 2 and 3 look only at real addresses too. Any other value is the same as 0.
-	if ignore := current.Ignore; (ignore < answerOwnAddresses || ignore > 3) && ignore != answerNothing {
-		current.Ignore = answerOwnAddresses
+func quieted(current loader.ARPSysctls, ignore int32) loader.ARPSysctls {
+	if !slices.Contains([]int32{answerOwnAddresses, answerOwnSubnet, answerHostsAddresses, answerNothing}, current.Ignore) {
+		current.Ignore = ignore
 	}
 	current.Announce = announceBestAddress
 	return current
 }
 
-// needsQuiet reports whether the interface is, or may be, on the segment of an IPv4 VIP.
-func (k *Keeper) needsQuiet(device Interface) bool {
-	// Nothing tells where one without an address is plugged in. A veth or tap without one leads to
-	// a pod or guest, which may rely on its answers for the host's other addresses.
-	unplaced := device.spare && (device.Physical() || slices.Contains([]string{"bridge", "macvlan", "vlan"}, device.Kind))
-	for vip, index := range k.vips {
-		if vip.Is4() && (device.Index == index || device.Ethernet && (unplaced || device.OnLink(vip))) {
-			return true
-		}
+// chooseIgnore prefers that an interface answers for its own addresses alone, so that replies under NAT
+// and echoes arrive where the dataplane is. But a subnet other than the VIPs' may rely on more.
+func (k *Keeper) chooseIgnore(network Network, device Interface) int32 {
+	vipIsBound := slices.ContainsFunc(slices.Collect(maps.Keys(k.vips)), network.bindsService)
+	if k.place(device) == otherSubnet && !device.arp.strictHost && !vipIsBound && network.reliesOnAnswersOf(device) {
+		return answerHostsAddresses
 	}
-	return false
+	return answerOwnAddresses
 }
 
-func (k *Keeper) setSysctls(network Network) (changed []string, err error) {
+// setSysctls returns the interfaces whose settings it had to put back.
+func (k *Keeper) setSysctls(network Network) (restored []string, err error) {
 	for _, device := range network {
-		if !k.needsQuiet(device) {
+		if k.place(device) == elsewhere {
 			continue
 		}
-		current, err := readSysctls(device)
-		if errors.Is(err, fs.ErrNotExist) || err == nil && current == quieted(current) {
-			continue // If it has just been renamed or removed, a newer Network will follow.
+		again, err := k.quiet(network, device)
+		// If it has just been renamed or removed, a newer Network will follow.
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return restored, fmt.Errorf("set arp_ignore and arp_announce of %q, which needs a writable /proc/sys: %w", device.Name, err)
 		}
-		if err == nil {
-			err = k.saveOriginal(device.Index, current)
+		if again {
+			restored = append(restored, fmt.Sprintf("the ARP sysctls of %q", device.Name))
 		}
-		if err == nil {
-			err = writeSysctls(device, quieted(current))
-		}
-		if err != nil {
-			return changed, fmt.Errorf("set arp_ignore and arp_announce of %q, which needs a writable /proc/sys: %w", device.Name, err)
-		}
-		changed = append(changed, fmt.Sprintf("the ARP sysctls of %q", device.Name))
 	}
-	return changed, nil
+	return restored, nil
 }
 
-func (k *Keeper) saveOriginal(index table.Ifindex, original loader.ARPSysctls) error {
-	saved := k.ledger.Sysctls()
-	if _, exists := saved[index]; exists {
-		return nil
+// quiet sets one interface's sysctls, and reports whether it had done so before.
+func (k *Keeper) quiet(network Network, device Interface) (again bool, err error) {
+	current, err := readSysctls(device)
+	if err != nil {
+		return false, err
 	}
-	saved[index] = original
-	return k.ledger.SaveSysctls(saved)
+	saved := k.ledger.Sysctls()
+	original, known := saved[device.Index]
+	base := current
+	if known && current.Ignore == answerHostsAddresses {
+		base.Ignore = original.Ignore // It may be an earlier choice of xdplb's that no longer holds.
+	}
+	wanted := quieted(base, k.chooseIgnore(network, device))
+	if current == wanted {
+		return false, nil
+	}
+
+	if !known {
+		if len(saved) >= optionalLedgerEntries {
+			maps.DeleteFunc(saved, func(index table.Ifindex, _ loader.ARPSysctls) bool { return network.byIndex(index) == nil })
+		}
+		if len(saved) >= optionalLedgerEntries && k.place(device) == otherSubnet {
+			return false, nil
+		}
+		saved[device.Index] = current
+		if err := k.ledger.SaveSysctls(saved); err != nil {
+			return false, err
+		}
+	}
+	return known, writeSysctls(device, wanted)
 }
 
 func (k *Keeper) restoreOtherSysctls(network Network) error {
@@ -86,7 +137,7 @@ func (k *Keeper) restoreOtherSysctls(network Network) error {
 	saved := k.ledger.Sysctls()
 	maps.DeleteFunc(saved, func(index table.Ifindex, original loader.ARPSysctls) bool {
 		device := network.byIndex(index)
-		if device == nil || k.needsQuiet(*device) {
+		if device == nil || k.place(*device) != elsewhere {
 			return device == nil
 		}
 		err := writeSysctls(*device, original)
@@ -118,19 +169,19 @@ func sysctlPath(device Interface, name string) string {
 	return filepath.Join("/proc/sys/net/ipv4/conf", device.Name, name)
 }
 
-func readSysctls(device Interface) (loader.ARPSysctls, error) {
-	var errs []error
-	read := func(name string) int32 {
-		text, err := os.ReadFile(sysctlPath(device, name))
-		var value int64
-		if err == nil {
-			value, err = strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32)
-		}
-		errs = append(errs, err)
-		return int32(value)
+func readSysctl(device Interface, name string) (int32, error) {
+	text, err := os.ReadFile(sysctlPath(device, name))
+	if err != nil {
+		return 0, err
 	}
-	values := loader.ARPSysctls{Ignore: read("arp_ignore"), Announce: read("arp_announce")}
-	return values, errors.Join(errs...)
+	value, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32)
+	return int32(value), err
+}
+
+func readSysctls(device Interface) (loader.ARPSysctls, error) {
+	ignore, ignoreErr := readSysctl(device, "arp_ignore")
+	announce, announceErr := readSysctl(device, "arp_announce")
+	return loader.ARPSysctls{Ignore: ignore, Announce: announce}, errors.Join(ignoreErr, announceErr)
 }
 
 func writeSysctls(device Interface, values loader.ARPSysctls) error {
