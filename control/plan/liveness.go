@@ -73,6 +73,10 @@ func (v *vipState) meet(r *roster, self table.Instance) {
 		var p *peer
 		if i := slices.IndexFunc(known, func(p *peer) bool { return p.record == record }); i >= 0 {
 			p = known[i]
+			// The echo that is under way went to where it no longer is.
+			if p.vip.Address != report.Address || p.vip.MAC != report.MAC {
+				p.probed = false
+			}
 		} else {
 			p = &peer{record: record, route: v.adoptedRoutes[record.report.ID]}
 			delete(v.adoptedRoutes, record.report.ID)
@@ -90,6 +94,9 @@ func (v *vipState) countRound(now time.Time, elapsed time.Duration, echoes map[E
 		case !p.probed:
 			p.probed = true
 		case answered && echo.Instance == p.record.report.Instance:
+			if p.superseded { // So it had not rebooted: two machines take turns to answer there.
+				v.noteClash(now, p.vip.Address.String())
+			}
 			p.contact = contact{probed: true, answered: true, roundTrip: echo.RoundTrip, connections: echo.Connections}
 			p.record.hear(now, echo)
 		case answered:

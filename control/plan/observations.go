@@ -24,6 +24,8 @@ type Observations struct {
 	NATPorts table.NATPorts
 	// Occupants says who answered for each passive VIP, once a whole survey of it has ended.
 	Occupants map[netip.Addr][]Occupant
+	// IdleAnswerers has the MACs from which this node's kernel may answer for a VIP that nothing here holds.
+	IdleAnswerers map[netip.Addr][]table.MAC
 	// Rivals are the claims to VIPs that the dataplane has seen since the last settled plan.
 	Rivals map[netip.Addr]Rival
 
@@ -45,6 +47,11 @@ type Segment struct {
 	VIPIsAddress bool
 	// Remote says that the VIP lies beyond a router, so this node can serve it but not hold it.
 	Remote bool
+}
+
+// lingers reports whether the interface has lost the address at which the members know this node.
+func (s Segment) lingers() bool {
+	return !s.Carrier && s.Address != s.Link.IPv4 && s.Address != s.Link.IPv6
 }
 
 // A Backend is the server behind one service on this node.

@@ -26,6 +26,8 @@ type Path string
 const (
 	PathDirect Path = "direct"
 	PathNAT    Path = "nat"
+	// PathNone is that of a member beyond a router, where NAT is ruled out.
+	PathNone Path = "none"
 )
 
 // A route is what the table takes from the tests of one member's path.
@@ -36,6 +38,8 @@ type route struct {
 	// hop is the router through which it is reached, if it is on another subnet.
 	hop table.MAC
 }
+
+func (r route) routed() bool { return r.hop != table.MAC{} }
 
 // pathTests is the history behind a route.
 type pathTests struct {
@@ -65,6 +69,10 @@ func (h *pathHalf) count(answered bool) {
 // pathProbes are two halves of what direct return needs: that a try with another's source address gets
 // there and back, and that an answer from the VIP is let out.
 func (v *vipState) pathProbes(p *peer) [2]Endpoint {
+	if !v.mayTranslate() {
+		// All that matters is whether a member on another subnet is on this segment even so.
+		return [2]Endpoint{p.vip.endpoint(v.segment), p.vip.endpoint(v.segment)}
+	}
 	answer := Endpoint{Link: v.segment.Link.Index, Address: v.config.Address, MAC: p.vip.MAC}
 	try := answer
 	try.TryPort = v.config.Services[0].Port
@@ -74,7 +82,7 @@ func (v *vipState) pathProbes(p *peer) [2]Endpoint {
 // echoEndpoint is where a member's liveness is probed.
 func (v *vipState) echoEndpoint(p *peer) Endpoint {
 	endpoint := p.vip.endpoint(v.segment)
-	if p.hop != (table.MAC{}) {
+	if p.routed() {
 		endpoint.MAC = p.hop
 	}
 	return endpoint
@@ -83,12 +91,18 @@ func (v *vipState) echoEndpoint(p *peer) Endpoint {
 // canTranslate reports whether this node has an address that a backend could reply to.
 func (v *vipState) canTranslate() bool { return v.segment.Address.Is4() == v.config.Address.Is4() }
 
+func (v *vipState) mayTranslate() bool {
+	return v.config.Forwarding != config.ForwardingDirect && v.canTranslate()
+}
+
 // fixedPath returns the path of a member for which there is nothing to find out.
 func (v *vipState) fixedPath(p *peer) (path Path, fixed bool) {
 	switch {
-	case v.config.Forwarding == config.ForwardingDirect || v.failoverOnly() || !v.canTranslate():
+	case v.failoverOnly() || !v.mayTranslate() && !p.routed():
 		return PathDirect, true
-	case v.config.Forwarding == config.ForwardingNAT || p.hop != (table.MAC{}):
+	case !v.mayTranslate():
+		return "", false
+	case v.config.Forwarding == config.ForwardingNAT || p.routed():
 		return PathNAT, true
 	default:
 		return "", false
@@ -131,19 +145,24 @@ func (v *vipState) chooseRoutes(now time.Time, hops map[netip.Addr]table.MAC) {
 			p.hop = table.MAC{} // Its own MAC is no router.
 		}
 		path, fixed := v.fixedPath(p)
+		failed := p.halves[0].failed() || p.halves[1].failed()
 		switch {
 		case fixed:
 			p.path = path
-		case p.halves[0].failed() || p.halves[1].failed():
+		case failed && v.mayTranslate():
 			p.path = PathNAT
+		case failed:
+			p.path = PathNone
 		case p.halves[0].passed && p.halves[1].passed:
 			p.path = PathDirect
+		case p.routed():
+			p.path = ""
 		}
 		if p.path == PathDirect || p.stillTried && p.lastDirect.IsZero() {
 			p.lastDirect = now
 		}
 		// A try would not get past a router.
-		p.stillTried = p.path == PathNAT && p.hop == table.MAC{} && now.Sub(p.lastDirect) < directGrace
+		p.stillTried = p.path == PathNAT && !p.routed() && now.Sub(p.lastDirect) < directGrace
 		v.changed = v.changed || p.route != before
 	}
 }

@@ -190,3 +190,27 @@ func TestOnlyAHolderWithFlowsKeepsTheVIPWhileItsAgentRestarts(t *testing.T) {
 		}
 	}
 }
+
+func TestForwardingDirectLeavesOutAMemberThatOnlyARouterReaches(t *testing.T) {
+	for name, onSegment := range map[string]bool{"beyond the router": false, "on the segment even so": true} {
+		t.Run(name, func(t *testing.T) {
+			l := newTrio(config.ForwardingDirect)
+			member := l.plans[1].Report
+			l.seen[0].Hops = map[netip.Addr]table.MAC{member.VIPs[0].Address: {2, 0xfe, 0, 0, 0, 1}}
+			l.loses = func(probe plan.Endpoint) bool { return !onSegment && probe.MAC == member.VIPs[0].MAC }
+			for range time.Second / probeInterval {
+				if l.run(probeInterval); !onSegment && l.rolesOf(1, 0)&^table.MayOwn != 0 {
+					t.Fatalf("it has the roles %05b", l.rolesOf(1, 0))
+				}
+			}
+			roles, unreachable := table.Roles(0), []table.MemberID{member.ID}
+			if onSegment {
+				roles, unreachable = directRoles, nil
+			}
+			l.expectRoles(t, "once its path is tested", 1, roles)
+			if view := l.planners[0].View()[0]; !slices.Equal(view.Unreachable, unreachable) {
+				t.Errorf("the unreachable members are %v, want %v", view.Unreachable, unreachable)
+			}
+		})
+	}
+}

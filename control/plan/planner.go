@@ -24,7 +24,7 @@ const (
 	searchBeaconInterval = discoveryTime / 4
 )
 
-// An Identity is what stays the same for the life of an agent.
+// An Identity is who an agent is. Only its ID may change, by Rename.
 type Identity struct {
 	ID       table.MemberID
 	Instance table.Instance
@@ -62,7 +62,7 @@ type Plan struct {
 	HandedOver bool
 }
 
-// A Death is a member's passing to Gone on one VIP's segment.
+// A Death is a member's passing to Gone on one VIP's segment or, without an Instance, the loss of its address.
 type Death struct {
 	VIP      netip.Addr
 	Instance table.Instance
@@ -127,6 +127,13 @@ func (p *Planner) Configure(now time.Time, cfg config.Config) {
 	p.report.Config = "" // Makes the next report take the new fingerprint.
 }
 
+// Rename gives this node another ID, because it has lost the address that was its ID. It stays the same
+// instance, so the others keep what they know of it.
+func (p *Planner) Rename(id table.MemberID) {
+	p.self.ID = id
+	p.report.Config = "" // Makes the next step start a new revision.
+}
+
 func (p *Planner) vip(address netip.Addr) *vipState {
 	if i := slices.IndexFunc(p.vips, func(v *vipState) bool { return v.config.Address == address }); i >= 0 {
 		return p.vips[i]
@@ -187,6 +194,9 @@ func (p *Planner) observe(now time.Time, seen Observations) {
 			vip.searched = 0 // A member may have joined unseen.
 		}
 		vip.judge(now, p.config.GoneAfter)
+		if seen.Round {
+			vip.noteClashes(now, vip.peers)
+		}
 		vip.observeNAT(now, seen)
 	}
 	if seen.Round {

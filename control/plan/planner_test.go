@@ -181,3 +181,44 @@ func TestAHolderThatSleptThroughATakeoverLooksBeforeItClaims(t *testing.T) {
 		t.Error("it never claims the VIP")
 	}
 }
+
+func TestRKE2sSupervisorIsReadyOnlyOnceItsAPIServerHasBeen(t *testing.T) {
+	cfg := configWith(1, 1, 6443)
+	cfg.VIPs[0].Services = append(cfg.VIPs[0].Services, config.Service{Port: 9345, TargetPort: 9345, Check: config.Check{Type: config.CheckTCP}})
+	l := newLockstep(cfg, cfg)
+	serving, absent := plan.Backend{Listener: netip.IPv4Unspecified(), Checked: true, Healthy: true}, plan.Backend{Checked: true}
+	for _, stage := range []struct {
+		name                  string
+		apiserver, supervisor plan.Backend
+		ready                 bool
+	}{
+		{"joined", serving, serving, true},
+		{"while its apiserver restarts", absent, serving, true},
+		{"uninstalled", absent, absent, false},
+		{"joining", absent, serving, false},
+		{"joined again", serving, serving, true},
+	} {
+		l.seen[0].Backends[netip.AddrPortFrom(cfg.VIPs[0].Address, 6443)] = stage.apiserver
+		l.seen[0].Backends[netip.AddrPortFrom(cfg.VIPs[0].Address, 9345)] = stage.supervisor
+		l.run(probeInterval)
+		if service, _ := l.plans[0].Table.VIPs[0].Service(9345); service.Accepting != stage.ready || len(service.Peers) != 1 {
+			t.Errorf("%s: the supervisor's entry is %+v", stage.name, service)
+		}
+	}
+}
+
+func TestOwnClientsAreToldOfAnAddressThatAMemberHasLost(t *testing.T) {
+	l := newTrio(config.ForwardingAuto)
+	segment := l.seen[2].Segments[lockstepService.Addr()]
+	segment.Address = netip.MustParseAddr("10.0.0.33")
+	l.seen[2].Segments[lockstepService.Addr()] = segment
+	l.planners[2].Rename(table.MemberID{Addr: segment.Address})
+	var deaths []plan.Death
+	for range 10 {
+		l.run(probeInterval)
+		deaths = append(deaths, l.plans[0].Deaths...)
+	}
+	if len(deaths) != 1 || deaths[0].Instance != 0 || fmt.Sprint(deaths[0].Targets) != "[10.0.0.3:80]" {
+		t.Errorf("the deaths are %+v", deaths)
+	}
+}

@@ -9,6 +9,9 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
+// maxIdleAnswerers keeps a report within one datagram.
+const maxIdleAnswerers = 8
+
 // A Revision orders the reports of one instance. It goes on rising across agent restarts.
 type Revision uint64
 
@@ -43,6 +46,9 @@ type VIPReport struct {
 	Claim   Claim `json:"claim,omitzero"`
 	// Tied says that it owns connections that no other holder could deliver.
 	Tied bool `json:"tied,omitempty"`
+	// IdleAnswerers are MACs from which its kernel may answer for the VIP until it is active, as by proxy
+	// ARP. Nothing on its machine holds the VIP, so an answer from one of them is no stranger's.
+	IdleAnswerers []table.MAC `json:"idleAnswerers,omitempty"`
 	// Hears lists the active members that answer its echoes.
 	Hears    []table.Instance `json:"hears,omitempty"`
 	Services []ServiceReport  `json:"services,omitempty"`
@@ -66,6 +72,8 @@ type ServiceReport struct {
 	Target netip.AddrPort `json:"target,omitzero"`
 	// Retired marks a service that the member's config no longer has.
 	Retired bool `json:"retired,omitempty"`
+	// NeverReady says that its check is not known ever to have passed, so it may have yet to join its cluster.
+	NeverReady bool `json:"neverReady,omitempty"`
 }
 
 // A Status is how far a backend can serve. One that a version does not know counts as StatusOwning.
@@ -101,6 +109,12 @@ func (r *VIPReport) service(port uint16) (ServiceReport, bool) {
 	return ServiceReport{Port: port, Status: StatusIdle}, false
 }
 
+// explains reports whether an answer for the VIP from a MAC is the member's own. From a passive member's
+// MAC, keepalived or the like may be answering.
+func (r *VIPReport) explains(mac table.MAC) bool {
+	return r.Active && r.MAC == mac || slices.Contains(r.IdleAnswerers, mac)
+}
+
 func (r *VIPReport) endpoint(from Segment) Endpoint {
 	return Endpoint{Link: from.Link.Index, Address: r.Address, MAC: r.MAC}
 }
@@ -108,7 +122,7 @@ func (r *VIPReport) endpoint(from Segment) Endpoint {
 func (r VIPReport) equal(other VIPReport) bool {
 	return r.VIP == other.VIP && r.Address == other.Address && r.MAC == other.MAC && r.Attach == other.Attach &&
 		r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness && r.Claim == other.Claim && r.Tied == other.Tied &&
-		slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
+		slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
 }
 
 // updateReport starts a new revision if anything has changed, and says whether it did.

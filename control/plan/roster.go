@@ -51,6 +51,10 @@ type record struct {
 
 func (r *roster) add(now time.Time, report Report) {
 	r.records = append(r.records, &record{report: report, agentSeen: now, lastAlive: now})
+	r.sort()
+}
+
+func (r *roster) sort() {
 	slices.SortFunc(r.records, func(a, b *record) int {
 		return cmp.Or(a.report.ID.Compare(b.report.ID), cmp.Compare(a.report.Instance, b.report.Instance))
 	})
@@ -79,13 +83,14 @@ func (r *roster) receive(now time.Time, report Report) (news bool, err error) {
 			return false, err
 		}
 		r.add(now, report)
-	case report.Revision > known.report.Revision && report.ID != known.report.ID: // Its address has changed.
-		r.remove(func(record *record) bool { return record == known })
-		r.add(now, report)
 	case report.Revision > known.report.Revision:
+		renamed := report.ID != known.report.ID // Its address has changed, and it is as alive as before.
 		known.report = report
 		known.noteRevision(now)
 		r.edition++
+		if renamed {
+			r.sort()
+		}
 	default:
 		return false, nil
 	}

@@ -64,6 +64,9 @@ func (m *machine) startAgent() {
 			Sockets: k.sockets, Rivals: k.rivals,
 		},
 	}
+	if m.proxiesARP {
+		a.seen.IdleAnswerers = map[netip.Addr][]table.MAC{vip: {m.mac}}
+	}
 	a.meetAdopted()
 	m.agent = a
 	a.every(0, probeInterval, a.round)
@@ -142,7 +145,8 @@ func (a *agent) round() {
 	a.step(true)
 	for _, endpoint := range a.last.Probes {
 		peer, roundTrip := w.machineAt(endpoint.MAC), 2*w.delay()
-		if echo, answers := peer.echo(roundTrip); answers && w.asks(a.host, peer.host) {
+		addressed := endpoint.Address == vip || endpoint.Address == peer.address()
+		if echo, answers := peer.echo(roundTrip); answers && addressed && w.asks(a.host, peer.host) {
 			a.replies = append(a.replies, reply{endpoint, w.now + roundTrip, echo})
 		}
 	}
@@ -174,11 +178,13 @@ func (a *agent) survey() {
 		}
 		for _, h := range w.answerers() {
 			if m := w.machineAt(h.mac); w.asks(a.host, h) {
-				occupants = append(occupants, plan.Occupant{MAC: h.mac, Orphaned: m != nil && !m.leased()})
+				if occupant := (plan.Occupant{MAC: h.mac, Orphaned: m.entry() != nil && !m.leased()}); !slices.Contains(occupants, occupant) {
+					occupants = append(occupants, occupant)
+				}
 			}
 		}
 		if asked++; asked == surveyQuestions {
-			a.seen.Occupants[vip], asked, occupants = slices.Compact(occupants), 0, nil
+			a.seen.Occupants[vip], asked, occupants = occupants, 0, nil
 			a.step(false)
 		}
 	})

@@ -68,6 +68,16 @@ func (w *world) expectOf(machines []*machine, words []string) error {
 			rows = append(rows, w.nameOf(backend.Member))
 		}
 		return same("the rows have", rows, args)
+	case "dials":
+		service, _ := m.entry().Service(w.ports[0])
+		var peers []string
+		for _, peer := range service.Peers {
+			peers = append(peers, w.nameOf(table.MemberID{Addr: peer.Addr()}))
+		}
+		if service.Accepting || len(peers) == 0 {
+			peers = []string{m.name}
+		}
+		return same("its own clients go to", peers, args)
 	case "sees":
 		return same("its state is", w.statesOf(m, args[0]), args[1:])
 	case "passive":

@@ -18,6 +18,8 @@ type machine struct {
 	// These are on its disk.
 	config  config.Config
 	drained bool
+	// proxiesARP makes its kernel answer for the VIP until the dataplane has that.
+	proxiesARP bool
 
 	kernel *kernel // nil without power
 	agent  *agent  // nil while none runs
@@ -96,6 +98,19 @@ func (m *machine) setCarrier(carrier bool) {
 	}
 }
 
+// readdress replaces its address with one that differs in the third byte.
+func (m *machine) readdress() {
+	bytes := m.id.As4()
+	bytes[2]++
+	m.id.Addr = netip.AddrFrom4(bytes)
+	if a := m.agent; a != nil {
+		a.do(func() {
+			a.planner.Rename(m.id)
+			a.step(false)
+		})
+	}
+}
+
 // changeBackends applies to those of the configured services. The agent notices at its next check.
 func (m *machine) changeBackends(change func(port uint16, b *backend)) {
 	if m.kernel == nil {
@@ -127,6 +142,8 @@ func (m *machine) answersARP() bool {
 	return m.entry() != nil && m.entry().Holder && !m.kernel.rivals[vip].Yielded
 }
 
+func (m *machine) answersByProxy() bool { return m.proxiesARP && m.kernel != nil && m.entry() == nil }
+
 func (m *machine) noteRival(mac table.MAC) {
 	if m.entry() == nil {
 		return
@@ -136,6 +153,14 @@ func (m *machine) noteRival(mac table.MAC) {
 		m.world.logf("%s's dataplane yields", m.name)
 	}
 	m.kernel.rivals[vip] = plan.Rival{MAC: mac, Yielded: yielded}
+}
+
+// address is the one at which its dataplane answers echoes.
+func (m *machine) address() netip.Addr {
+	if m.kernel == nil || len(m.kernel.table.Links) == 0 {
+		return netip.Addr{}
+	}
+	return m.kernel.table.Links[0].IPv4
 }
 
 func (m *machine) echo(roundTrip time.Duration) (plan.Echo, bool) {

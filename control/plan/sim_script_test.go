@@ -41,6 +41,9 @@ var machineCommands = map[string]func(*machine){
 	"drain":     func(m *machine) { m.drained = true },
 	"undrain":   func(m *machine) { m.drained = false },
 	"serve":     withBackends(func(b *backend) { *b = backend{listening: true, ready: true} }),
+	"listen":    withBackends(func(b *backend) { b.listening = true }),
+	"readdress": (*machine).readdress,
+	"proxy-arp": func(m *machine) { m.proxiesARP = true },
 	"unready":   withBackends(func(b *backend) { b.ready = false }),
 	"unlisten":  withBackends(func(b *backend) { b.listening = false }),
 	"crash": func(m *machine) {

@@ -200,7 +200,7 @@ func (w *world) announce(from *host) {
 // answerers returns the hosts that would answer an ARP request for the VIP.
 func (w *world) answerers() (hosts []*host) {
 	for _, m := range w.machines {
-		if m.answersARP() {
+		if m.answersARP() || m.answersByProxy() {
 			hosts = append(hosts, m.host)
 		}
 	}

@@ -43,9 +43,9 @@ func (v *vipState) wayIsClear(seen Observations) bool {
 	occupants, surveyed := seen.Occupants[v.config.Address]
 	v.strangers = nil
 	for _, occupant := range occupants {
-		// A passive member's MAC may answer too, but then keepalived or the like is doing it.
-		member := slices.ContainsFunc(v.peers, func(p *peer) bool { return p.vip.MAC == occupant.MAC && p.vip.Active && p.reach == reachLive })
-		if !member && !occupant.Orphaned {
+		member := slices.ContainsFunc(v.peers, func(p *peer) bool { return p.reach == reachLive && p.vip.explains(occupant.MAC) })
+		own := slices.Contains(seen.IdleAnswerers[v.config.Address], occupant.MAC)
+		if !member && !own && !occupant.Orphaned {
 			v.strangers = append(v.strangers, occupant.MAC)
 		}
 	}

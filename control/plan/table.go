@@ -145,12 +145,17 @@ func backendsOf(members []participant, port uint16) (backends []table.Backend) {
 	// When no backend is Ready, a drained one is still the last that should get new connections.
 	spareDrained := slices.ContainsFunc(members, func(m participant) bool {
 		service, _ := m.vip.service(port)
-		return m.reach == reachLive && !m.report.Drained && service.Status.listens()
+		return m.takesSYNs(service) && !m.report.Drained
+	})
+	// One that has never been Ready may be listening before it has joined its cluster, and is the next to last.
+	spareNeverReady := slices.ContainsFunc(members, func(m participant) bool {
+		service, _ := m.vip.service(port)
+		return m.takesSYNs(service) && !m.report.Drained && !service.NeverReady
 	})
 	// A Suspect member could swallow a SYN that a live one would take. Without such a one there is nothing to lose.
 	lastResort := !slices.ContainsFunc(members, func(m participant) bool {
 		service, _ := m.vip.service(port)
-		return m.reach == reachLive && service.Status.listens()
+		return m.takesSYNs(service)
 	})
 	// A member whose latest report is missing may have started to serve. It gets a place only if
 	// that takes none from a member that does serve.
@@ -169,7 +174,7 @@ func backendsOf(members []participant, port uint16) (backends []table.Backend) {
 			room--
 		}
 		roles := member.roles(service)
-		if member.report.Drained && spareDrained {
+		if member.report.Drained && spareDrained || service.NeverReady && spareNeverReady {
 			roles &^= table.Fallback
 		}
 		if lastResort && member.path == PathDirect && service.Status.listens() {
@@ -196,10 +201,21 @@ func (m participant) backend(service ServiceReport, roles table.Roles) (backend 
 		if m.stillTried {
 			backend.Roles |= table.MayOwn
 		}
+	case PathNone:
+		backend.Roles = 0
 	default:
 		backend.Roles &^= table.Ready
+		if m.routed() {
+			backend.Roles = table.MayOwn // It is likely to swallow a try, so it comes last.
+		}
 	}
 	return backend, backend.Roles != 0
+}
+
+// takesSYNs reports whether a new connection that this node sent to the member would find a listener.
+func (m participant) takesSYNs(service ServiceReport) bool {
+	blocked := m.path == PathNone || m.path == PathNAT && !m.takesNAT(service)
+	return m.reach == reachLive && service.Status.listens() && !blocked
 }
 
 // takesNAT reports whether the backend listens at the member's station, where flows lead.
@@ -222,24 +238,32 @@ func (m participant) roles(service ServiceReport) table.Roles {
 	return roles
 }
 
-// peerTargets returns where this node's own clients go when its backend is not Ready: to the Ready
-// peers, or else to whoever listens, this node first.
+// peerTargets returns where this node's own clients go when its backend is not Ready: to the Ready peers,
+// or else to a listener that has been Ready, this node's first, or else to any listener, this node's last.
+// A server that is joining its cluster listens early, and must not be sent to itself.
 func peerTargets(members []participant, port uint16) []netip.AddrPort {
-	var ready, listening []netip.AddrPort
+	var ready, proven, listening []netip.AddrPort
 	for _, member := range members[1:] {
 		service, _ := member.vip.service(port)
 		if member.reach != reachLive || !service.Target.IsValid() || !service.Status.listens() {
 			continue
 		}
 		listening = append(listening, service.Target)
+		if !service.NeverReady {
+			proven = append(proven, service.Target)
+		}
 		if member.roles(service)&table.Ready != 0 {
 			ready = append(ready, service.Target)
 		}
 	}
-	if own, _ := members[0].vip.service(port); len(ready) > 0 || own.Status == StatusListening {
+	switch own, _ := members[0].vip.service(port); {
+	case len(ready) > 0, own.Status == StatusListening && !own.NeverReady:
 		return ready
+	case len(proven) > 0:
+		return proven
+	default:
+		return listening
 	}
-	return listening
 }
 
 // holderTarget sends this node's own clients where all others go.

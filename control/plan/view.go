@@ -20,6 +20,14 @@ type VIPView struct {
 	Holder    table.MemberID `json:"holder,omitzero"`
 	Members   []MemberView   `json:"members"`
 	Services  []ServiceView  `json:"services"`
+	// Remote says that the VIP lies beyond a router, so this node can't hold it.
+	Remote bool `json:"remote,omitempty"`
+	// Unattended says that it is remote, should have a holder, and no live member can be that.
+	Unattended bool `json:"unattended,omitempty"`
+	// Unreachable lists the members that listen, and to which this node has no path.
+	Unreachable []table.MemberID `json:"unreachable,omitempty"`
+	// Shared lists the addresses and MACs that two live members both have.
+	Shared []string `json:"shared,omitempty"`
 }
 
 // A MemberView is one member on a VIP's segment.
@@ -83,6 +91,7 @@ func (p *Planner) View() []VIPView {
 			Announce:   vip.config.Announce,
 			Passive:    vip.passiveReason(p.settled),
 			Strangers:  vip.strangers,
+			Remote:     vip.segment.Remote,
 			Members:    []MemberView{},
 			Services:   []ServiceView{},
 		}
@@ -115,9 +124,16 @@ func (v *vipState) fillView(view *VIPView, members []participant) {
 	if holder, held := holderOf(members); held {
 		view.Holder = holder.report.ID
 	}
+	candidate := slices.ContainsFunc(members, func(m participant) bool { return m.reach == reachLive && m.vip.Candidate })
+	view.Unattended = v.introduced && v.segment.Remote && v.config.Announce && !candidate && !view.Holder.IsValid()
+	view.Shared = v.shared()
 	slices.SortFunc(members, func(a, b participant) int { return a.report.ID.Compare(b.report.ID) })
 	for _, member := range members {
 		view.Members = append(view.Members, v.memberView(member))
+		listens := slices.ContainsFunc(member.vip.Services, func(s ServiceReport) bool { return s.Status.listens() })
+		if member.path == PathNone && member.reach == reachLive && listens {
+			view.Unreachable = append(view.Unreachable, member.report.ID)
+		}
 	}
 	for _, described := range v.services() {
 		_, configured := v.service(described.Port)
@@ -131,6 +147,9 @@ func (v *vipState) fillView(view *VIPView, members []participant) {
 				}
 				if member.path == PathNAT && backend.Listening && !member.takesNAT(report) {
 					backend.State, backend.Reason, backend.Listening = table.StateDraining, "NAT needs it to listen on its address beside the VIP", false
+				}
+				if member.path == PathNone && backend.Listening {
+					backend.State, backend.Reason, backend.Listening = table.StateDraining, "direct return does not reach its subnet", false
 				}
 				service.Backends = append(service.Backends, backend)
 			}
@@ -182,7 +201,7 @@ func (v *vipState) whyNAT(m participant) string {
 		return ""
 	case v.config.Forwarding == config.ForwardingNAT:
 		return "the config says so"
-	case m.hop != table.MAC{}:
+	case m.routed():
 		return "it is on another subnet"
 	default:
 		return "the network filters direct return"

@@ -35,6 +35,7 @@ type sighting struct {
 	claims bool
 	// abandoned says that its dataplane may be answering for the VIP without an agent.
 	abandoned bool
+	id        table.MemberID
 }
 
 // news is what a step found changed.
@@ -66,12 +67,15 @@ func (v *vipState) review(now time.Time, goneAfter time.Duration, seen Observati
 	unsure := v.searching() || v.rollCall > 0 || len(v.peers) == 0 && v.searched < goneAfter
 	for _, peer := range v.peers {
 		claims := peer.vip.Claim.Held
-		before, current := peer.sighted, sighting{peer.reach, peer.vip.Active, claims, (claims || peer.behind) && !peer.agent}
+		before, current := peer.sighted, sighting{peer.reach, peer.vip.Active, claims, (claims || peer.behind) && !peer.agent, peer.id()}
 		peer.sighted = current
 		// Neighbours were told when it fell silent. Telling them again would start a roll call, and hold up the resets.
 		foreseen := before.reach == reachSuspect && current.reach == reachGone && !peer.superseded && v.mayBeCutOff()
 		found.upheaval = found.upheaval || current != before && !foreseen && !seen.Stopping
 
+		if before.id.IsValid() && before.id != current.id {
+			found.deaths = append(found.deaths, v.deathOfAddress(peer, before.id.Addr))
+		}
 		switch {
 		case current.reach == reachGone && before.reach != reachGone:
 			found.deaths = append(found.deaths, v.death(peer))
@@ -123,6 +127,22 @@ func (v *vipState) death(dead *peer) Death {
 	for _, service := range dead.vip.Services {
 		if service.Target != (netip.AddrPort{}) {
 			death.Targets = append(death.Targets, service.Target)
+		}
+	}
+	return death
+}
+
+// deathOfAddress has the targets at an address that a live member has lost. It names no instance, since
+// the member's connections through the VIP go on.
+func (v *vipState) deathOfAddress(renamed *peer, lost netip.Addr) Death {
+	death := Death{VIP: v.config.Address}
+	// Another member may have been given it already.
+	if slices.ContainsFunc(v.peers, func(p *peer) bool { return p.isAt(lost) }) || lost == v.segment.Address {
+		return death
+	}
+	for _, service := range renamed.vip.Services {
+		if service.Target.IsValid() {
+			death.Targets = append(death.Targets, netip.AddrPortFrom(lost, service.Target.Port()))
 		}
 	}
 	return death

@@ -26,6 +26,8 @@ type vipState struct {
 	listeners map[uint16]netip.Addr
 	// redirected has the ports whose backends the host's netfilter leads to.
 	redirected map[uint16]bool
+	// proven has the ports whose backend on this node is known to have passed its check.
+	proven map[uint16]bool
 
 	attached bool // the VIP's interface exists
 	segment  Segment
@@ -42,6 +44,7 @@ type vipState struct {
 	standing
 	election
 	vigil
+	clashes
 	translation
 	announcer announcer
 }
@@ -57,6 +60,7 @@ func newVIPState() *vipState {
 		retired:    map[uint16]retiredService{},
 		listeners:  map[uint16]netip.Addr{},
 		redirected: map[uint16]bool{},
+		proven:     map[uint16]bool{},
 		translation: translation{
 			machines: map[uint16][]machine{}, natBackends: map[uint16]bool{}, translated: map[uint16]time.Time{},
 		},
@@ -87,6 +91,7 @@ func (v *vipState) adopt(now time.Time, previous table.VIP, self table.MemberID)
 		if target := service.Target.Addr(); target != previous.Address && !service.Redirected {
 			v.listeners[service.Port] = target
 		}
+		v.proven[service.Port] = wasProven(service, self)
 		served := slices.ContainsFunc(service.Backends, func(b table.Backend) bool { return b.Member == self })
 		if _, configured := v.service(service.Port); served && !configured {
 			v.retired[service.Port] = retiredService{service.Name, now}
@@ -117,7 +122,8 @@ func (v *vipState) observe(now time.Time, seen Observations) {
 	if challenged {
 		v.lastAnnouncer = rival.MAC
 	}
-	if rival.Yielded || !v.attached {
+	// Without its address this node still hears ARP, but would never get the report of a better claim.
+	if rival.Yielded || !v.attached || challenged && segment.lingers() {
 		v.claim = Claim{}
 	}
 	if rival.Yielded || attached && !segment.Carrier {
@@ -128,6 +134,7 @@ func (v *vipState) observe(now time.Time, seen Observations) {
 	for _, service := range v.config.Services {
 		v.observeBackend(service.Port, seen.Backends[netip.AddrPortFrom(address, service.Port)])
 	}
+	v.noteProofs(seen)
 	maps.DeleteFunc(v.retired, func(port uint16, service retiredService) bool {
 		return now.Sub(service.since) >= retireAfter && seen.Sockets[netip.AddrPortFrom(address, port)]+seen.Flows[netip.AddrPortFrom(address, port)] == 0
 	})
@@ -172,6 +179,8 @@ func (v *vipState) describeSelf(now time.Time, priority config.Priority, seen Ob
 		Hears:     v.own.Hears,
 		Services:  v.own.Services[:0],
 	}
+	answerers := seen.IdleAnswerers[v.config.Address]
+	v.own.IdleAnswerers = answerers[:min(len(answerers), maxIdleAnswerers)]
 	if !seen.Drained {
 		v.own.Fitness = 1
 	}
@@ -224,10 +233,13 @@ func (v *vipState) describeBackend(now time.Time, service config.Service, seen O
 		report.Reason = ReasonUnchecked
 	case !backend.Healthy:
 		report.Reason = backend.Reason
+	case !v.proven[service.Port]:
+		report.Reason = "its apiserver has not been Ready since it began to listen"
 	case now.Before(v.linkSettlesAt) && !v.failoverOnly():
 		report.Reason = "its link was just down"
 	default:
 		report.Status = StatusReady
 	}
+	report.NeverReady = report.Status != StatusIdle && !backend.Unlisted && !v.proven[service.Port]
 	return report
 }
