@@ -14,14 +14,18 @@ import (
 	"github.com/xdplb/xdplb/control/frame"
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/duplicates"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
 // discovery finds other members, by their beacons and from the config's peers, and lets them find this one.
 type discovery struct {
-	cluster  *cluster.Cluster
-	listener *cluster.BeaconListener
-	sender   *frame.Sender
+	cluster    *cluster.Cluster
+	listener   *cluster.BeaconListener
+	sender     *frame.Sender
+	duplicates *duplicates.Detector
+	stop       context.CancelFunc // nil until it listens
+	ended      chan error
 	// neighbourhood is written by the loop and read on each beacon.
 	neighbourhood atomic.Pointer[neighbourhood]
 	beacons       int
@@ -50,17 +54,53 @@ func (n *neighbourhood) isNew(address netip.Addr) bool {
 	return !n.joined[address] && !n.network.Has(address)
 }
 
-// listen joins whoever shares a VIP. Anyone can send a beacon, so only its own segment is dialled.
-func (d *discovery) listen(ctx context.Context) error {
-	return d.listener.Run(ctx, func(from netip.Addr, vips []netip.Addr) {
-		around := d.neighbourhood.Load()
-		if _, isVIP := around.sites[from]; isVIP || !around.isNew(from) {
-			return
-		}
-		if slices.ContainsFunc(vips, func(vip netip.Addr) bool { return around.sites[vip].Interface.OnLink(from) }) {
-			d.cluster.FollowBeacon(from)
-		}
-	})
+// open listens at once, ahead of the agent's other tasks, because the start needs to hear of duplicates.
+func (d *discovery) open(members *cluster.Cluster, sender *frame.Sender) (err error) {
+	d.cluster, d.sender, d.duplicates = members, sender, duplicates.NewDetector(sender.Broadcast)
+	if d.listener, err = cluster.ListenForBeacons(); err != nil {
+		return err
+	}
+	d.listener.OnOther = d.duplicates.Hear
+
+	ctx, stop := context.WithCancel(context.Background())
+	d.stop, d.ended = stop, make(chan error, 1)
+	go func() {
+		d.ended <- d.listener.Run(ctx, d.hearBeacon)
+		close(d.ended)
+	}()
+	return nil
+}
+
+// watch returns the listener's failure, if it has one before ctx ends.
+func (d *discovery) watch(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-d.ended:
+		return err
+	}
+}
+
+// close returns once the sender is no longer in use.
+func (d *discovery) close() {
+	if d.stop != nil {
+		d.stop()
+		<-d.ended
+	}
+}
+
+// hearBeacon joins whoever shares a VIP. Anyone can send a beacon, so only its own segment is dialled.
+func (d *discovery) hearBeacon(from netip.Addr, vips []netip.Addr) {
+	around := d.neighbourhood.Load()
+	if around == nil {
+		return // The agent is still starting.
+	}
+	if _, isVIP := around.sites[from]; isVIP || !around.isNew(from) {
+		return
+	}
+	if slices.ContainsFunc(vips, func(vip netip.Addr) bool { return around.sites[vip].Interface.MayNeighbour(from) }) {
+		d.cluster.FollowBeacon(from)
+	}
 }
 
 func (d *discovery) joinPeers(peers []netip.Addr) {
@@ -111,6 +151,9 @@ func (d *discovery) warnings(views []plan.VIPView) (warnings []string) {
 	}
 	if d.listener.PortTaken() {
 		warnings = append(warnings, takenPortWarning(config.EchoPort, "this node hears no beacons"))
+	}
+	if err := d.duplicates.Err(); err != nil {
+		warnings = append(warnings, err.Error())
 	}
 	return append(warnings, d.joinWarnings(views)...)
 }

@@ -51,9 +51,11 @@ type member struct {
 	network  host.Network
 	sites    host.Sites
 	segments map[netip.Addr]plan.Segment
-	snapshot backend.Snapshot
-	echoes   map[plan.Endpoint]plan.Echo
-	stopping bool
+	// idleAnswerers has the MACs from which the kernel may answer for each VIP unbidden.
+	idleAnswerers map[netip.Addr][]table.MAC
+	snapshot      backend.Snapshot
+	echoes        map[plan.Endpoint]plan.Echo
+	stopping      bool
 
 	nextInspection time.Time
 	served         map[netip.Addr]table.Ifindex // as last told to the keeper; nil before that
@@ -94,6 +96,9 @@ func (m *member) start() (err error) {
 	if err := m.listen(); err != nil {
 		return err
 	}
+	if err := m.refuseDuplicate(); err != nil {
+		return err
+	}
 
 	if m.lease, err = m.dataplane.Lease(); err != nil {
 		return err
@@ -109,6 +114,9 @@ func (m *member) start() (err error) {
 		return errors.Join(err, m.attacher.keepOnly(adopted.Links))
 	}
 	m.attachConnectHookOrWarn()
+	if err := m.discovery.duplicates.Err(); err != nil {
+		return err // A busy duplicate has answered late.
+	}
 	m.planner = plan.New(time.Now(), cfg, identity, adopted, plan.Revision(m.lease.Revision))
 	m.translator.adopt(adopted)
 	m.noteSites()
@@ -130,18 +138,14 @@ func (m *member) listen() (err error) {
 		return err
 	}
 	m.testator = orphans.NewTestator(m.dataplane.Instance(), m.cluster.ShareConnections)
-	m.discovery.cluster, m.discovery.sender = m.cluster, m.sender
-	m.discovery.listener, err = cluster.ListenForBeacons()
-	return err
+	return m.discovery.open(m.cluster, m.sender)
 }
 
 func (m *member) close() {
 	m.funerals.Wait()
 	m.surveys.close()
 	m.translator.checks.Close()
-	if m.discovery.listener != nil {
-		_ = m.discovery.listener.Close()
-	}
+	m.discovery.close()
 	if m.cluster != nil {
 		_ = m.cluster.Close()
 	}
@@ -152,7 +156,7 @@ func (m *member) close() {
 
 func (m *member) tasks() []task {
 	return []task{
-		m.cluster.Run, m.discovery.listen, m.backends.Run, m.testator.Run, m.auditor.Run, m.translator.finder.Run, m.watchHost, m.preparer.run,
+		m.cluster.Run, m.discovery.watch, m.backends.Run, m.testator.Run, m.auditor.Run, m.translator.finder.Run, m.watchHost, m.preparer.run,
 		m.delivery.rules.Run, m.delivery.relay.Run,
 	}
 }

@@ -43,9 +43,7 @@ func (m *member) loop(ctx context.Context) error {
 			m.makeWill()
 			m.lease.Connections = uint32(m.snapshot.Census.TotalOpen())
 		case latest := <-m.scans:
-			if err := m.takeScan(latest); err != nil {
-				return err
-			}
+			m.takeScan(latest)
 		case what := <-m.repairs:
 			m.journal.repaired(what)
 		case m.peers = <-m.resolver.Lists:
@@ -114,5 +112,6 @@ func (m *member) upkeep() {
 	}
 	m.problems.set("survey", m.surveys.failure())
 	m.discovery.joinPeers(m.peers.Addresses)
+	m.discovery.duplicates.Ask(m.sites.Links(m.settings.config.VIPs))
 	m.journal.warn(m.warnings())
 }

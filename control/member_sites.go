@@ -3,13 +3,13 @@ package control
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
 
 	"github.com/xdplb/xdplb/control/backend"
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // A scan is one look at the host's network, and what repairing it came to.
@@ -41,26 +41,23 @@ func (m *member) noteRepair(what string) {
 }
 
 // takeScan follows a change to the host's interfaces.
-func (m *member) takeScan(latest scan) error {
+func (m *member) takeScan(latest scan) {
 	m.problems.set("host", latest.err)
 	if latest.network == nil {
-		return nil
+		return
 	}
 	m.network = latest.network
 	cfg, before := m.settings.config, m.sites
 
 	sites, problems := m.network.Locate(cfg, m.committed)
 	m.problems.set("interface", errors.Join(problems...))
-	if len(problems) == 0 && !m.network.Has(m.id.Addr) {
-		return fmt.Errorf("this node's address %s is gone, and a member is named by it: start the agent again", m.id)
-	}
 	m.sites = m.network.Linger(sites, before)
+	m.problems.set("address", m.followAddress())
 	if slices.Equal(m.sites.Links(cfg.VIPs), before.Links(cfg.VIPs)) {
 		m.noteSites()
 	} else {
 		m.reattach()
 	}
-	return nil
 }
 
 func (m *member) reattach() {
@@ -72,10 +69,12 @@ func (m *member) reattach() {
 // noteSites tells all that depends on the sites.
 func (m *member) noteSites() {
 	m.segments = make(map[netip.Addr]plan.Segment, len(m.sites))
+	m.idleAnswerers = make(map[netip.Addr][]table.MAC, len(m.sites))
 	addresses := make(map[netip.Addr]netip.Addr, len(m.sites))
 	for vip, site := range m.sites {
 		mode, attached := m.attacher.modes[site.Link.Index]
 		addresses[vip] = site.Address
+		m.idleAnswerers[vip] = m.network.IdleAnswerers(vip)
 		m.segments[vip] = plan.Segment{
 			Link:    site.Link,
 			Address: site.Address,

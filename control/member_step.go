@@ -60,19 +60,20 @@ func (m *member) observe(round bool) (seen plan.Observations, err error) {
 	}
 	rivals, err := m.dataplane.Rivals()
 	seen = plan.Observations{
-		Segments:  m.segments,
-		Backends:  m.snapshot.Backends,
-		Sockets:   m.snapshot.Census.Sockets,
-		Flows:     m.snapshot.Census.Flows,
-		Listed:    m.translator.listed,
-		Hops:      m.translator.hops,
-		NATPorts:  m.translator.ports,
-		Occupants: m.surveys.occupants(m.echoes),
-		Rivals:    make(map[netip.Addr]plan.Rival, len(rivals)),
-		Round:     round,
-		Echoes:    m.echoes,
-		Drained:   m.memo.drained(),
-		Stopping:  m.stopping,
+		Segments:      m.segments,
+		Backends:      m.snapshot.Backends,
+		Sockets:       m.snapshot.Census.Sockets,
+		Flows:         m.snapshot.Census.Flows,
+		Listed:        m.translator.listed,
+		Hops:          m.translator.hops,
+		NATPorts:      m.translator.ports,
+		Occupants:     m.surveys.occupants(m.echoes),
+		IdleAnswerers: m.idleAnswerers,
+		Rivals:        make(map[netip.Addr]plan.Rival, len(rivals)),
+		Round:         round,
+		Echoes:        m.echoes,
+		Drained:       m.memo.drained(),
+		Stopping:      m.stopping,
 	}
 	for vip, rival := range rivals {
 		seen.Rivals[vip] = plan.Rival(rival)

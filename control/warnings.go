@@ -37,7 +37,8 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 
 	switch view.Passive {
 	case plan.PassiveStranger:
-		add("%s is left to %v, which already answers for it: stop keepalived, kube-vip or whatever runs there, and xdplb takes over; if only a switch answers from its cache, set `onConflict: claim`",
+		add("%s is left to %v, which already answers for it: stop keepalived, kube-vip or whatever runs there, and xdplb takes over; "+
+			"if it answers by proxy ARP or for kube-proxy without strictARP, change that; if only a switch answers from its cache, set `onConflict: claim`",
 			view.Address, view.Strangers)
 	case plan.PassiveAddress:
 		add("%s is left to the software that made it an address on this machine: stop that, and xdplb takes over", view.Address)
@@ -45,6 +46,18 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 		if view.Announce && len(view.Members) > 0 && !slices.ContainsFunc(view.Members, func(m plan.MemberView) bool { return m.Live && m.Priority > 0 }) {
 			add("no live member may hold %s: give one a priority above 0", view.Address)
 		}
+	}
+
+	if view.Unattended {
+		add("nobody holds %s, which is in no live member's subnet: if it belongs on this node's segment, set `interface` on all members; "+
+			"if a router sends it to them, set `announce: false`; otherwise start a member on its subnet", view.Address)
+	}
+	for _, member := range view.Unreachable {
+		add("member %s is on another subnet, which direct return can't reach, and gets no connections to %s from this node: "+
+			"set `forwarding: auto`, and give both an address of the VIP's family", member, view.Address)
+	}
+	for _, shared := range view.Shared {
+		add("two members have %s: give each its own", shared)
 	}
 
 	for _, member := range view.Members {

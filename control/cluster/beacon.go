@@ -60,16 +60,16 @@ func BeaconVIPs(datagram []byte) (vips []netip.Addr) {
 
 // Send puts the beacon on one interface's segment, from one of its addresses. No router forwards it.
 func (b Beacon) Send(sender *frame.Sender, link table.Link, from netip.Addr) error {
-	everyone, mac := netip.AddrFrom4([4]byte{255, 255, 255, 255}), frame.Broadcast
-	if from.Is6() {
-		everyone = netip.IPv6LinkLocalAllNodes()
-		mac = frame.Multicast(everyone)
-	}
-	return sender.Send(link, mac, frame.TypeOf(from), frame.Control(from, everyone, b.encode()))
+	return sender.Broadcast(link, from, b.encode())
 }
 
 // A BeaconListener receives other members' beacons.
-type BeaconListener struct{ socket *port.UDP }
+type BeaconListener struct {
+	// OnOther, if set before Run, is given each datagram that is no beacon.
+	OnOther func(from netip.Addr, datagram []byte)
+
+	socket *port.UDP
+}
 
 // ListenForBeacons opens the echo port.
 func ListenForBeacons() (*BeaconListener, error) {
@@ -80,7 +80,7 @@ func ListenForBeacons() (*BeaconListener, error) {
 	if err != nil {
 		return nil, portError(config.EchoPort, err)
 	}
-	return &BeaconListener{socket}, nil
+	return &BeaconListener{socket: socket}, nil
 }
 
 // PortTaken reports whether another process has the echo port. Echoes do not need it.
@@ -89,7 +89,7 @@ func (l *BeaconListener) PortTaken() bool { return l.socket.Taken() }
 // Run calls heard for each beacon until ctx ends.
 func (l *BeaconListener) Run(ctx context.Context, heard func(from netip.Addr, vips []netip.Addr)) error {
 	// Twice what a full cluster sends. In a storm the kernel drops the rest.
-	const batch, batchInterval = 32, 100 * time.Millisecond
+	const batch, batchInterval = 48, 100 * time.Millisecond
 
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	buffer := make([]byte, 1024)
@@ -105,6 +105,8 @@ func (l *BeaconListener) Run(ctx context.Context, heard func(from netip.Addr, vi
 			}
 			if vips := BeaconVIPs(datagram); len(vips) > 0 {
 				heard(from.Addr(), vips)
+			} else if l.OnOther != nil {
+				l.OnOther(from.Addr(), datagram)
 			}
 		}
 		time.Sleep(batchInterval - time.Since(start))

@@ -14,6 +14,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -47,7 +48,7 @@ type Options struct {
 type Cluster struct {
 	*delegate
 	*joiner
-	list     *memberlist.Memberlist
+	list     atomic.Pointer[memberlist.Memberlist]
 	network  *transport
 	keyring  *memberlist.Keyring
 	outgoing mailbox.Mailbox[publication]
@@ -66,7 +67,7 @@ func Listen(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	network, err := newTransport(context.Background(), at, netip.AddrPortFrom(options.Self.Addr, at.Port()))
+	network, err := newTransport(context.Background(), at)
 	if err != nil {
 		return nil, portError(at.Port(), err)
 	}
@@ -74,13 +75,25 @@ func Listen(options Options) (*Cluster, error) {
 		return nil, errors.Join(portError(at.Port(), err), network.Shutdown())
 	}
 	c := &Cluster{delegate: newDelegate(options), network: network, keyring: keyring, outgoing: mailbox.New[publication]()}
+	if err := c.Rename(options.Self); err != nil {
+		return nil, errors.Join(err, network.Shutdown())
+	}
+	c.joiner = newJoiner(func(address netip.Addr) error {
+		_, err := c.list.Load().Join([]string{netip.AddrPortFrom(address, config.GossipPort).String()})
+		return err
+	})
+	return c, nil
+}
 
+// Rename makes this node gossip under another address, on the same sockets. It gossips to nobody until
+// it has synced with a member. Only one goroutine may call it.
+func (c *Cluster) Rename(self table.MemberID) error {
 	settings := memberlist.DefaultLANConfig()
 	// With its address for a name, a member can't conflict with another, or with its own dead self.
-	settings.Name = options.Self.String()
-	settings.Transport, settings.Keyring = network, keyring
+	settings.Name = self.String()
+	settings.Transport, settings.Keyring = namedTransport{c.network, self.Addr}, c.keyring
 	settings.Delegate = c.delegate
-	settings.Logger = log.New(debugWriter{options.Log}, "", 0)
+	settings.Logger = log.New(debugWriter{c.options.Log}, "", 0)
 	settings.TCPTimeout = tcpTimeout
 	settings.UDPBufferSize = maxDatagram + 64
 	settings.EnableCompression = false
@@ -88,14 +101,14 @@ func Listen(options Options) (*Cluster, error) {
 	// Its probes only keep the list of nodes to gossip to from growing stale.
 	settings.ProbeInterval, settings.DisableTcpPings = 5*time.Second, true
 
-	if c.list, err = memberlist.Create(settings); err != nil {
-		return nil, errors.Join(err, network.Shutdown())
-	}
-	c.joiner = newJoiner(func(address netip.Addr) error {
-		_, err := c.list.Join([]string{netip.AddrPortFrom(address, config.GossipPort).String()})
+	list, err := memberlist.Create(settings)
+	if err != nil {
 		return err
-	})
-	return c, nil
+	}
+	if previous := c.list.Swap(list); previous != nil {
+		return previous.Shutdown()
+	}
+	return nil
 }
 
 func portError(port uint16, err error) error {
@@ -161,9 +174,9 @@ func (c *Cluster) send(next publication, streams *sync.WaitGroup) {
 	message := encodeReports(next.report)
 	for _, member := range next.audience {
 		if len(message) <= maxDatagram {
-			_ = c.list.SendBestEffort(nodeOf(member), message)
+			_ = c.list.Load().SendBestEffort(nodeOf(member), message)
 		} else {
-			streams.Go(func() { _ = c.list.SendReliable(nodeOf(member), message) })
+			streams.Go(func() { _ = c.list.Load().SendReliable(nodeOf(member), message) })
 		}
 	}
 	c.gossip(next.report.Instance, message)
@@ -186,7 +199,7 @@ func (c *Cluster) Relay(report plan.Report) { c.gossip(report.Instance, encodeRe
 
 // ShareConnections sends a list to one member.
 func (c *Cluster) ShareConnections(to table.MemberID, list *ConnectionList) error {
-	return c.list.SendReliable(nodeOf(to), list.encode())
+	return c.list.Load().SendReliable(nodeOf(to), list.encode())
 }
 
 func nodeOf(member table.MemberID) *memberlist.Node {
@@ -194,4 +207,4 @@ func nodeOf(member table.MemberID) *memberlist.Node {
 }
 
 // Close releases the port. It tells nobody: the node is still a member while its dataplane runs.
-func (c *Cluster) Close() error { return c.list.Shutdown() }
+func (c *Cluster) Close() error { return errors.Join(c.list.Load().Shutdown(), c.network.Shutdown()) }

@@ -86,7 +86,7 @@ func cleanVIP(vip *plan.VIPReport) error {
 		return errors.New("an invalid address")
 	}
 	// Retired services come on top of those in a config.
-	if len(vip.Services) > 4*config.MaxServices || len(vip.Hears) > 2*plan.MaxMembers {
+	if len(vip.Services) > 4*config.MaxServices || len(vip.Hears) > 2*plan.MaxMembers || len(vip.IdleAnswerers) > plan.MaxMembers {
 		return errors.New("too many services or members")
 	}
 	cleanText(&vip.Attach)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/port"
 )
 
@@ -36,10 +37,9 @@ var errNotGossip = errors.New("not a member's stream")
 // A transport is memberlist's access to the network. Its own would give every stranger's stream a
 // goroutine and up to 20 MiB, and every datagram 64 KiB, before looking for the key.
 type transport struct {
-	ctx       context.Context // ends with Shutdown
-	stop      context.CancelFunc
-	advertise netip.AddrPort
-	budget    port.Budget
+	ctx    context.Context // ends with Shutdown
+	stop   context.CancelFunc
+	budget port.Budget
 
 	udp     *port.UDP
 	tcp     *port.TCP // nil until listen
@@ -48,12 +48,12 @@ type transport struct {
 }
 
 // newTransport returns one that receives datagrams, and accepts no stream yet.
-func newTransport(ctx context.Context, at, advertise netip.AddrPort) (*transport, error) {
+func newTransport(ctx context.Context, at netip.AddrPort) (*transport, error) {
 	udp, err := port.ListenUDP(at, gossipQueueSize)
 	if err != nil {
 		return nil, err
 	}
-	t := &transport{advertise: advertise, udp: udp, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
+	t := &transport{udp: udp, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	t.ctx, t.stop = context.WithCancel(ctx)
 	go t.receive()
 	return t, nil
@@ -119,10 +119,6 @@ func (t *transport) WriteTo(datagram []byte, address string) (time.Time, error) 
 	return time.Now(), err
 }
 
-func (t *transport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
-	return t.advertise.Addr().AsSlice(), int(t.advertise.Port()), nil
-}
-
 func (t *transport) PacketCh() <-chan *memberlist.Packet { return t.packets }
 func (t *transport) StreamCh() <-chan net.Conn           { return t.streams }
 
@@ -133,6 +129,18 @@ func (t *transport) Shutdown() error {
 	}
 	return errors.Join(t.udp.Close(), t.tcp.Close())
 }
+
+// A namedTransport is a transport under one of this node's addresses. The sockets outlast it.
+type namedTransport struct {
+	*transport
+	address netip.Addr
+}
+
+func (t namedTransport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
+	return t.address.AsSlice(), int(config.GossipPort), nil
+}
+
+func (namedTransport) Shutdown() error { return nil }
 
 // A screenedStream can't be read unless it starts as a member's does.
 type screenedStream struct {

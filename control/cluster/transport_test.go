@@ -26,7 +26,7 @@ func check(t testing.TB, err error) {
 
 func startTransport(t *testing.T) *transport {
 	t.Helper()
-	network, err := newTransport(t.Context(), loopback, loopback)
+	network, err := newTransport(t.Context(), loopback)
 	check(t, err)
 	t.Cleanup(func() { _ = network.Shutdown() })
 	return network
@@ -45,7 +45,7 @@ func (*replayConn) Close() error                       { return nil }
 
 // A recorder keeps what memberlist would send.
 type recorder struct {
-	*transport
+	namedTransport
 	stream   replayConn
 	datagram []byte
 }
@@ -60,15 +60,15 @@ func (r *recorder) WriteTo(datagram []byte, _ string) (time.Time, error) {
 // genuine returns a message as memberlist sends it, so that a change to its format shows here.
 func genuine(t testing.TB) (datagram, stream []byte) {
 	t.Helper()
-	network, err := newTransport(t.Context(), loopback, loopback)
+	network, err := newTransport(t.Context(), loopback)
 	check(t, err)
-	sent := &recorder{transport: network}
+	sent := &recorder{namedTransport: namedTransport{network, loopback.Addr()}}
 	settings := memberlist.DefaultLANConfig()
 	settings.Transport, settings.SecretKey, settings.LogOutput = sent, make([]byte, 32), io.Discard
 	list, err := memberlist.Create(settings)
 	check(t, err)
 	to, message := nodeOf(exampleReport().ID), encodeReports(exampleReport())
-	check(t, errors.Join(list.SendBestEffort(to, message), list.SendReliable(to, message), list.Shutdown()))
+	check(t, errors.Join(list.SendBestEffort(to, message), list.SendReliable(to, message), list.Shutdown(), network.Shutdown()))
 	return sent.datagram, sent.stream.written.Bytes()
 }
 

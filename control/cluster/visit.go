@@ -34,8 +34,8 @@ func Call(ctx context.Context, address netip.Addr, keys [][]byte) (Visit, error)
 	if err != nil {
 		return Visit{}, err
 	}
-	// The gossip port is left to this host's agent. With no port advertised, a ping is answered to where it came from.
-	network, err := newTransport(ctx, netip.AddrPort{}, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), 0))
+	// The gossip port is left to this host's agent.
+	network, err := newTransport(ctx, netip.AddrPort{})
 	if err != nil {
 		return Visit{}, fmt.Errorf("open a UDP socket: %w", err)
 	}
@@ -77,6 +77,11 @@ func (admitNobody) NotifyAlive(*memberlist.Node) error {
 type callerTransport struct {
 	*transport
 	dialErr error
+}
+
+// FinalAdvertiseAddr names no port, so that a ping is answered to where it came from.
+func (*callerTransport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
+	return net.IPv4(127, 0, 0, 1).To4(), 0, nil
 }
 
 func (t *callerTransport) DialTimeout(address string, timeout time.Duration) (conn net.Conn, err error) {

@@ -33,7 +33,9 @@ func (e *exam) checkNetwork(ctx context.Context) []Finding {
 		}
 	}
 
+	duplicates := e.checkDuplicates(ctx, segments)
 	addresses, findings := e.findPeers(ctx, segments)
+	findings = append(duplicates, findings...)
 	called := inParallel(addresses, func(address netip.Addr) peer { return e.call(ctx, segments, address) })
 	for _, p := range called {
 		findings = append(findings, e.judgePeer(p)...)
@@ -106,10 +108,15 @@ func (e *exam) checkVIP(ctx context.Context, w wire, vip config.VIP, called []pe
 	const stopRemedy = "stop keepalived, kube-vip or whatever put it there, or choose another VIP"
 	about, running := topic{VIP, vip.Address.String()}, e.running(vip.Address)
 	held := running.Holder.IsValid() && running.Holder == e.status.Self
+	remote := w.site.Remote || running.Remote
 	switch {
 	case e.network.Has(vip.Address):
 		return []Finding{about.problem("it is an address on this machine, which keeps a starting agent passive").remedy(stopRemedy)}
-	case !w.site.Interface.OnLink(vip.Address) && !vip.Announce, w.site.Remote:
+	case remote && vip.Announce && e.nobodyCanHold(vip.Address, called):
+		return []Finding{about.problem("it is in none of this node's subnets, and no member is known that can hold it").
+			remedy("if it belongs on this node's segment, set `interface` on all members; if a router sends it to them, " +
+				"set `announce: false`; otherwise start a member on its subnet")}
+	case !w.site.Interface.OnLink(vip.Address) && !vip.Announce, remote:
 		return []Finding{about.ok("it is routed, so nobody here should answer for it")}
 	case !e.inspected, held && !e.status.Agent: // An agent that can't be asked may well have lost its lease.
 		return []Finding{about.warning("not checked for strangers: an answer from one would make a dataplane without an agent give the VIP up").
@@ -125,6 +132,8 @@ func (e *exam) checkVIP(ctx context.Context, w wire, vip config.VIP, called []pe
 		switch {
 		case err != nil:
 			return about.unchecked(err)
+		case !reply.answered && isIdleAnswerer(vip.Address, mac, called):
+			return about.ok("the kernel of the member at %s answers for it, which ends once that member is active", mac)
 		case reply.answered && !reply.agent:
 			return about.warning("a dataplane with no agent answers for it at %s, until a member claims it", mac).
 				remedy("start the agent there, or run `xdplb cleanup` there")
@@ -135,7 +144,8 @@ func (e *exam) checkVIP(ctx context.Context, w wire, vip config.VIP, called []pe
 			}
 			return about.ok("the member at %s holds it", mac)
 		default:
-			return about.problem("a stranger answers for it at %s", mac).remedy("find that MAC with `ip neighbour`; there, " + stopRemedy)
+			return about.problem("a stranger answers for it at %s", mac).remedy("find that MAC with `ip neighbour`; there, " + stopRemedy +
+				"; if it answers by proxy ARP or for kube-proxy without strictARP, change that, or start xdplb there too")
 		}
 	})
 	switch {
@@ -148,6 +158,18 @@ func (e *exam) checkVIP(ctx context.Context, w wire, vip config.VIP, called []pe
 	default:
 		return []Finding{about.ok("nobody answers for it")}
 	}
+}
+
+// nobodyCanHold judges a VIP beyond a router. Before any agent runs, a peer that is beyond a router too may be on its subnet.
+func (e *exam) nobodyCanHold(vip netip.Addr, called []peer) bool {
+	if e.status.Agent {
+		return e.running(vip).Unattended
+	}
+	return !slices.ContainsFunc(called, func(p peer) bool { return p.part(vip).Candidate || !e.sites[vip].Interface.OnLink(p.address) })
+}
+
+func isIdleAnswerer(vip netip.Addr, mac table.MAC, called []peer) bool {
+	return slices.ContainsFunc(called, func(p peer) bool { return !p.part(vip).Active && slices.Contains(p.part(vip).IdleAnswerers, mac) })
 }
 
 // isMember knows a member whose echo from the VIP is filtered. A passive one does not count: what

@@ -41,6 +41,8 @@ func (e *exam) checkPath(ctx context.Context, w wire, vip config.VIP, p peer) Fi
 		return about.unchecked(err)
 	case direct.answered && !e.agentChoseNAT(vip.Address, p):
 		return checkFrameSize(ctx, about, w, part)
+	case e.forwarding(vip) == config.ForwardingDirect && !w.site.Interface.OnLink(part.Address):
+		return about.problem("it is on another subnet, which `forwarding: direct` can't reach").remedy("set `forwarding: auto`, which uses NAT for it")
 	case e.forwarding(vip) == config.ForwardingDirect:
 		return about.problem("the direct path is filtered, and `forwarding: direct` allows no other").remedy(filterRemedy + ", or set `forwarding: auto`")
 	case !w.site.Interface.OnLink(part.Address):

@@ -136,7 +136,7 @@ func (w wire) beacons(ctx context.Context, vip netip.Addr) (senders []netip.Addr
 			return nil, err
 		}
 		// Anyone can send a beacon, so only its own segment is dialled.
-		if w.site.Interface.OnLink(from) && from != vip && !slices.Contains(senders, from) && slices.Contains(cluster.BeaconVIPs(datagram), vip) {
+		if w.site.Interface.MayNeighbour(from) && from != vip && !slices.Contains(senders, from) && slices.Contains(cluster.BeaconVIPs(datagram), vip) {
 			senders = append(senders, from)
 		}
 	}

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// A node that is about to join asks so often, and so far apart, whether a member has its address or MAC.
+const duplicateQuestions, duplicateQuestionInterval = 3, 40 * time.Millisecond
+
+// refuseDuplicate keeps a new node from joining as another's duplicate. One that serves already goes on,
+// and warns, because to leave would break its connections.
+func (m *member) refuseDuplicate() error {
+	if m.adopted {
+		return nil
+	}
+	for range duplicateQuestions {
+		m.discovery.duplicates.Ask(m.sites.Links(m.settings.config.VIPs))
+		time.Sleep(duplicateQuestionInterval)
+	}
+	return m.discovery.duplicates.Err()
+}
+
+// followAddress renames this member once the host has lost the address that is its ID. The new one is of
+// the same family, which is the one that the others are known to reach it by.
+func (m *member) followAddress() error {
+	if m.network.Has(m.id.Addr) {
+		return nil
+	}
+	for _, vip := range m.settings.config.VIPs {
+		address := m.sites[vip.Address].Address
+		if m.network.Has(address) && address.Is4() == m.id.Is4() {
+			return m.rename(table.MemberID{Addr: address})
+		}
+	}
+	return fmt.Errorf("this node's address %s is gone, and the members know it by that: give it an address again", m.id)
+}
+
+func (m *member) rename(id table.MemberID) error {
+	if err := m.cluster.Rename(id); err != nil {
+		return fmt.Errorf("gossip from the new address %s: %w", id, err)
+	}
+	m.journal.record(admin.Event{Member: id, Change: "this node is renamed", Cause: "its address " + m.id.String() + " is gone"})
+	m.id = id
+	m.planner.Rename(id)
+	for _, peer := range m.last.Audience {
+		m.cluster.Sync(peer.Addr)
+	}
+	return nil
+}
