@@ -71,11 +71,9 @@ func TestMembersThatAnswerByProxyARPAreNoStrangers(t *testing.T) {
 	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3, d.withSecondSubnet)
 		for _, node := range nodes {
-			for _, nic := range []string{"eth0", "eth1"} {
-				labtest.Check(t, node.SetSysctl("net.ipv4.conf."+nic+".proxy_arp", "1"))
-				labtest.Check(t, node.SetSysctl("net.ipv4.neigh."+nic+".proxy_delay", "0"))
+			for _, setting := range []string{"eth0.proxy_arp_pvlan", "eth1.proxy_arp"} {
+				labtest.Check(t, node.SetSysctl("net.ipv4.conf."+setting, "1"))
 			}
-			labtest.Check(t, node.SetSysctl("net.ipv4.conf.eth0.proxy_arp_pvlan", "1"))
 		}
 		// Nothing vouches for a machine without an agent.
 		labtest.Check(t, nodes[0].Start())

@@ -22,7 +22,7 @@ func (v *vipState) noteProofs(seen Observations) {
 		switch {
 		case !supervises || backendOf(apiserver).Unlisted:
 			v.proven[service.Port] = v.proven[service.Port] || backend.Healthy
-		case backend.Checked && !backend.Listener.IsValid():
+		case backend.Checked && !backend.Listener.IsValid() && !backend.Redirected:
 			v.proven[service.Port] = false // The next one may be joining anew.
 		case backend.Healthy && backendOf(apiserver).Healthy:
 			v.proven[service.Port] = true
