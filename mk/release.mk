@@ -24,5 +24,5 @@ $(FETCHED)/version: e2e/kubernetes/fetch.sh
 test-kubernetes: bin/release $(FETCHED)/version
 	rm -rf .cache/release
 	$(RELEASE) -packages -arch $(shell $(GO) env GOARCH) -out .cache/release
-	$(STATIC) $(GO) test -tags kubernetes -count=1 -timeout 20m -v -exec '$(SUDO) env XDPLB_TEST_PRIVILEGED=1' $(TEST_FLAGS) \
-		./e2e/kubernetes -fetched $(CURDIR)/$(FETCHED) -release $(CURDIR)/.cache/release
+	$(STATIC) $(GO) test -tags kubernetes -count=1 -timeout 20m -v -exec '$(SUDO) env XDPLB_TEST_PRIVILEGED=1' \
+		./e2e/kubernetes -fetched $(CURDIR)/$(FETCHED) -release $(CURDIR)/.cache/release $(TEST_FLAGS)

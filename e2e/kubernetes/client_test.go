@@ -23,15 +23,24 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-// endpoint agrees with testdata/node/etc/kubeadm/init.yaml.
-var endpoint = netip.MustParseAddrPort("10.0.0.10:6443")
+var (
+	vip = netip.MustParseAddr("10.0.0.10")
+	// defaultEndpoint is what xdplb serves when it is given only the VIP.
+	defaultEndpoint = netip.AddrPortFrom(vip, 6443)
+)
 
 const dialTimeout = 10 * time.Second
 
 // client is the administrator, on a host outside the cluster. Each request has a connection of its own.
 type client struct {
 	*lab.Host
-	tls *tls.Config
+	endpoint  netip.AddrPort
+	tls       *tls.Config
+	userAgent string
+}
+
+func (s *site) addClient(t *testing.T, endpoint netip.AddrPort) *client {
+	return &client{Host: labtest.Must(s.lan.AddHost("client", "10.0.0.50/24"))(t), endpoint: endpoint, userAgent: "client"}
 }
 
 // trust gives c the credentials in a master's admin.conf.
@@ -40,21 +49,22 @@ func (c *client) trust(t *testing.T, master *node) {
 		return []byte(master.run(t, "kubectl config view --raw -o 'jsonpath={"+path+"}' | base64 -d"))
 	}
 	identity := labtest.Must(tls.X509KeyPair(field(".users[0].user.client-certificate-data"), field(".users[0].user.client-key-data")))(t)
-	c.tls = &tls.Config{ServerName: endpoint.Addr().String(), RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{identity}}
+	c.tls = &tls.Config{ServerName: vip.String(), RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{identity}}
 	c.tls.RootCAs.AppendCertsFromPEM(field(".clusters[0].cluster.certificate-authority-data"))
 }
 
 // dial connects without keepalives, so that a dead peer is noticed only if the network says so.
 func (c *client) dial(ctx context.Context) (net.Conn, error) {
-	return c.DialWith(ctx, net.Dialer{KeepAlive: -1, Timeout: dialTimeout}, "tcp", endpoint)
+	return c.DialWith(ctx, net.Dialer{KeepAlive: -1, Timeout: dialTimeout}, "tcp", c.endpoint)
 }
 
 // open starts a request, and returns the name of the master that serves it.
 func (c *client) open(ctx context.Context, path string) (body io.ReadCloser, master string, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+endpoint.String()+path, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+c.endpoint.String()+path, nil)
 	if err != nil {
 		return nil, "", err
 	}
+	request.Header.Set("User-Agent", c.userAgent)
 	transport := &http.Transport{
 		DialContext:           func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
 		TLSClientConfig:       c.tls,
@@ -135,23 +145,43 @@ func (w *watch) read(body io.ReadCloser) {
 	w.endedAt, w.err = time.Now(), events.Err()
 }
 
-// requireUnbroken changes the beacon from a master, and waits for each watch to deliver that.
-func requireUnbroken(t *testing.T, from *node, watches []*watch) {
+func (w *watch) hasEnded() bool {
+	select {
+	case <-w.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitWatches changes the beacon from a master, and waits for each watch to deliver that or to end.
+// It returns those that ended.
+func awaitWatches(t *testing.T, from *node, watches []*watch) (ended []*watch) {
 	t.Helper()
 	mark := fmt.Sprint("mark-", time.Now().UnixNano())
 	from.await(t, "kubectl annotate --overwrite configmap beacon mark="+mark)
 	for _, w := range watches {
 		await(t, func() error {
-			select {
-			case <-w.ended:
-				t.Fatalf("a watch on %s broke at %s: %v", w.master, w.endedAt.Format(time.StampMilli), w.err)
-			default:
+			if w.hasEnded() {
+				ended = append(ended, w)
+				return nil
 			}
 			if latest := w.latest.Load(); latest == nil || !strings.Contains(*latest, mark) {
 				return fmt.Errorf("a watch on %s misses the change", w.master)
 			}
 			return nil
 		})
+	}
+	return ended
+}
+
+// requireUnbroken fails unless each watch delivers a change.
+func requireUnbroken(t *testing.T, from *node, watches []*watch) {
+	t.Helper()
+	if ended := awaitWatches(t, from, watches); len(ended) > 0 {
+		first := ended[0]
+		t.Fatalf("%d of %d watches broke, one on %s at %s: %v",
+			len(ended), len(watches), first.master, first.endedAt.Format(time.StampMilli), first.err)
 	}
 }
 
@@ -160,13 +190,19 @@ type connections struct {
 	opened int
 	// refused were never established; dropped were, but ended within the TLS handshake.
 	refused, dropped []error
+	// longestGap is the longest time between two that succeeded.
+	longestGap  time.Duration
+	lastSuccess time.Time
 }
+
+// failures returns nil if none failed.
+func (c connections) failures() error { return errors.Join(slices.Concat(c.refused, c.dropped)...) }
 
 // connectDuring opens connections, one after another, for as long as disturb runs.
 func (c *client) connectDuring(t *testing.T, disturb func()) connections {
 	stop, done := make(chan struct{}), make(chan connections, 1)
 	go func() {
-		var result connections
+		result := connections{lastSuccess: time.Now()}
 		for {
 			select {
 			case <-stop:
@@ -182,7 +218,8 @@ func (c *client) connectDuring(t *testing.T, disturb func()) connections {
 		disturb()
 	}()
 	result := <-done
-	t.Logf("%d new connections: %d refused, %d dropped", result.opened, len(result.refused), len(result.dropped))
+	t.Logf("%d new connections: %d refused, %d dropped, at most %s without a success",
+		result.opened, len(result.refused), len(result.dropped), result.longestGap.Round(time.Millisecond))
 	return result
 }
 
@@ -199,5 +236,8 @@ func (c *client) connectOnce(ctx context.Context, result *connections) {
 	defer cancel()
 	if err := tls.Client(conn, c.tls).HandshakeContext(ctx); err != nil {
 		result.dropped = append(result.dropped, stamped(err))
+		return
 	}
+	result.longestGap = max(result.longestGap, time.Since(result.lastSuccess))
+	result.lastSuccess = time.Now()
 }

@@ -4,7 +4,11 @@ package kubernetes
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"net/netip"
+	"os"
+	"os/signal"
 	"regexp"
 	"slices"
 	"strings"
@@ -14,19 +18,31 @@ import (
 )
 
 const (
-	// The bootstrap secrets of testdata/node/etc/kubeadm/init.yaml.
+	// The bootstrap secrets of testdata/kubeadm.yaml.
 	token          = "labnet.0123456789abcdef"
 	certificateKey = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 
 	// A lab host's cgroup has no controllers, and its cores are the machine's.
 	labPreflight = " --ignore-preflight-errors=SystemVerification,NumCPU"
-
-	podNetwork = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [{"type": "ptp", "ipMasq": true,
-		"ipam": {"type": "host-local", "subnet": "10.244.%d.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`
 )
+
+// proxyMode is a mode of kube-proxy.
+type proxyMode string
+
+const (
+	iptablesMode proxyMode = "iptables"
+	nftablesMode proxyMode = "nftables"
+)
+
+// clusterConfig fills in testdata/kubeadm.yaml.
+type clusterConfig struct {
+	Endpoint  netip.AddrPort
+	ProxyMode proxyMode
+}
 
 // cluster is three masters, a worker and a client on one network.
 type cluster struct {
+	clusterConfig
 	masters []*node
 	worker  *node
 	client  *client
@@ -35,16 +51,20 @@ type cluster struct {
 }
 
 // newCluster returns machines that are ready for the commands in docs/kubeadm.md.
-func newCluster(t *testing.T) *cluster {
+func newCluster(t *testing.T, config clusterConfig) *cluster {
 	s := newSite(t)
 	writeImages(t, s.share)
 	c := &cluster{
-		masters: []*node{s.addNode(t, "cp1", 11), s.addNode(t, "cp2", 12), s.addNode(t, "cp3", 13)},
-		worker:  s.addNode(t, "worker", 21),
-		client:  &client{Host: labtest.Must(s.lan.AddHost("client", "10.0.0.50/24"))(t)},
+		clusterConfig: config,
+		masters:       []*node{s.addNode(t, "cp1", 11), s.addNode(t, "cp2", 12), s.addNode(t, "cp3", 13)},
+		worker:        s.addNode(t, "worker", 21),
+		client:        s.addClient(t, config.Endpoint),
 	}
-	for i, n := range c.nodes() {
-		n.write(t, "/etc/cni/net.d/lab.conflist", fmt.Sprintf(podNetwork, i))
+	if *holdOnFailure {
+		t.Cleanup(func() { c.holdIfFailed(t) })
+	}
+	for _, n := range c.nodes() {
+		c.connectPods(t, n)
 		n.write(t, "/root/"+imageArchive, released(t, imageArchive))
 		n.run(t, "systemctl enable --now containerd kubelet")
 		archives := []string{"/root/" + imageArchive, "/mnt/" + nodeImages}
@@ -58,6 +78,44 @@ func newCluster(t *testing.T) *cluster {
 	return c
 }
 
+// connectPods gives a node's pods a bridge, and the other nodes a route to it.
+func (c *cluster) connectPods(t *testing.T, n *node) {
+	n.write(t, "/etc/cni/net.d/lab.conflist", render(t, "cni.conflist", n.pods))
+	for _, other := range c.nodes() {
+		if other != n {
+			labtest.Check(t, other.SetRoute(n.pods, n.Addr()))
+		}
+	}
+}
+
+func (c *cluster) holdIfFailed(t *testing.T) {
+	if !t.Failed() {
+		return
+	}
+	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	for _, n := range c.nodes() {
+		t.Logf("to enter %s: sudo %s", n.Name(), strings.Join(n.shell(), " "))
+	}
+	t.Logf("to go on, interrupt process %d", os.Getpid())
+	<-interrupted.Done()
+}
+
+// A step is a test that finds the cluster healthy, and leaves it so.
+type step struct {
+	name string
+	run  func(*testing.T)
+}
+
+// runSteps runs the steps as subtests, up to the first that fails.
+func runSteps(t *testing.T, steps []step) {
+	for _, step := range steps {
+		if !t.Run(step.name, step.run) {
+			return
+		}
+	}
+}
+
 func (c *cluster) nodes() []*node { return append(slices.Clone(c.masters), c.worker) }
 
 func (c *cluster) mastersBut(excluded *node) []*node {
@@ -66,11 +124,42 @@ func (c *cluster) mastersBut(excluded *node) []*node {
 
 var authorityHash = regexp.MustCompile(`sha256:[0-9a-f]{64}`)
 
+// bootstrap makes the cluster with kubeadm. It calls prepare for each master, just before that one's turn.
+func (c *cluster) bootstrap(t *testing.T, prepare func(master *node)) {
+	first := c.masters[0]
+	prepare(first)
+	c.init(t, first)
+	for _, m := range c.masters[1:] {
+		prepare(m)
+		c.joinMaster(t, m)
+	}
+	c.worker.run(t, c.join)
+	first.await(t, "kubectl create configmap beacon")
+	c.awaitKubernetes(t)
+
+	// kube-proxy knows the API only by the VIP, and is healthy once it has written its rules.
+	for _, n := range c.nodes() {
+		n.await(t, "curl -fsS localhost:10256/healthz")
+		n.await(t, "curl -fsS localhost:10249/proxyMode | grep -x "+string(c.ProxyMode))
+	}
+}
+
+// install runs xdplb install on a master, with the key of the first.
+func (c *cluster) install(t *testing.T, master *node, flags string) {
+	t.Helper()
+	if first := c.masters[0]; master != first {
+		master.write(t, "/root/key", first.run(t, "cat /etc/xdplb/key"))
+		flags += " --key-file /root/key"
+	}
+	master.run(t, "xdplb install "+flags)
+}
+
 func (c *cluster) init(t *testing.T, master *node) {
 	t.Helper()
+	master.write(t, "/etc/kubeadm/init.yaml", render(t, "kubeadm.yaml", c.clusterConfig))
 	printed := master.run(t, "kubeadm init --config /etc/kubeadm/init.yaml --upload-certs"+labPreflight)
 	c.join = fmt.Sprintf("kubeadm join %s --token %s --discovery-token-ca-cert-hash %s%s",
-		endpoint, token, authorityHash.FindString(printed), labPreflight)
+		c.Endpoint, token, authorityHash.FindString(printed), labPreflight)
 	c.client.trust(t, master)
 }
 
@@ -79,13 +168,19 @@ func (c *cluster) joinMaster(t *testing.T, master *node) {
 	master.run(t, c.join+" --control-plane --certificate-key "+certificateKey+" --patches /etc/kubeadm/patches")
 }
 
-// awaitHealthy waits until every apiserver gets requests, and every node and pod is ready.
-func (c *cluster) awaitHealthy(t *testing.T) {
+// awaitKubernetes waits until every apiserver gets requests, and every node is ready.
+func (c *cluster) awaitKubernetes(t *testing.T) {
 	t.Helper()
 	c.client.awaitMasters(t, c.masters...)
 	for _, n := range c.nodes() {
 		c.masters[0].await(t, "kubectl wait --timeout=20s --for=condition=Ready node/"+n.Name())
 	}
+}
+
+// awaitHealthy waits for Kubernetes, and until every xdplb pod is ready.
+func (c *cluster) awaitHealthy(t *testing.T) {
+	t.Helper()
+	c.awaitKubernetes(t)
 	for _, m := range c.masters {
 		m.await(t, "kubectl wait --timeout=20s --for=condition=Ready -n kube-system pod/xdplb-"+m.Name())
 	}
@@ -99,10 +194,16 @@ func awaitHeartbeat(t *testing.T, from, n *node) {
 	from.await(t, fmt.Sprintf("now=$(%s); [[ $now > %s ]]", renewal, before))
 }
 
+// readyCondition returns a node's Ready condition, with the time at which it last changed.
+func readyCondition(t *testing.T, from, n *node) string {
+	t.Helper()
+	return from.await(t, `kubectl get node -o 'jsonpath={range .status.conditions[?(@.type=="Ready")]}{.status} {.lastTransitionTime}{end}' `+n.Name())
+}
+
 // holder returns the one of candidates that the client sends the VIP's packets to.
 func (c *client) holder(t *testing.T, candidates []*node) *node {
 	t.Helper()
-	mac := labtest.Must(c.Neighbor(endpoint.Addr()))(t)
+	mac := labtest.Must(c.Neighbor(vip))(t)
 	i := slices.IndexFunc(candidates, func(n *node) bool { return bytes.Equal(n.MAC(), mac) })
 	if i < 0 {
 		t.Fatalf("the client has the VIP at %q, which is none of the nodes that may hold it", mac)
@@ -119,12 +220,12 @@ func requireMentions(t *testing.T, what, text string, words ...string) {
 	}
 }
 
-// requireCleanKernel fails if a node has pins, a route for the VIP or a program on its interface.
+// requireCleanKernel fails if a node has pins, a route for the VIP, a program on its interface or a table of xdplb's.
 func requireCleanKernel(t *testing.T, n *node) {
 	t.Helper()
 	n.run(t, "test ! -e /sys/fs/bpf/xdplb")
-	state := n.run(t, "ip route show table all; ip link show eth0; tc filter show dev eth0 ingress")
-	if strings.Contains(state, endpoint.Addr().String()) || strings.Contains(state, "xdp") {
+	state := n.run(t, "ip route show table all; ip link show eth0; tc filter show dev eth0 ingress; nft list tables")
+	if strings.Contains(state, vip.String()) || strings.Contains(state, "xdp") {
 		t.Fatalf("%s is not clean:\n%s", n.Name(), state)
 	}
 }

@@ -2,7 +2,7 @@
 # usage: fetch.sh DIRECTORY
 #
 # Unpacks what the Kubernetes test runs into DIRECTORY, and installs nothing on this machine:
-#   node/  a node's root filesystem: systemd, containerd, kubeadm and kubelet
+#   node/  a node's root filesystem: systemd, containerd, CNI plugins, kubeadm, kubelet, keepalived and HAProxy
 #   base/  the layer that all images share
 #   bin/   the programs that go on top of it
 set -euo pipefail
@@ -43,9 +43,9 @@ unpack() {
 	done
 }
 
-unpack "$cache/base" busybox iptables
+unpack "$cache/base" busybox curl iptables nftables
 unpack "$cache/node" base-files base-passwd bash coreutils dash diffutils dpkg grep libc-bin mount sysvinit-utils util-linux \
-	systemd iproute2 iptables containerd runc containernetworking-plugins etcd-server
+	systemd iproute2 iptables nftables curl containerd runc containernetworking-plugins etcd-server keepalived haproxy
 cp "$cache/node/usr/share/base-passwd/passwd.master" "$cache/node/etc/passwd"
 cp "$cache/node/usr/share/base-passwd/group.master" "$cache/node/etc/group"
 # A node shares this machine's kernel, so nothing may start there but what testdata/node asks for.

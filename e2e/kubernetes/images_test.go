@@ -22,7 +22,7 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-// These agree with testdata/node/etc.
+// These agree with testdata/kubeadm.yaml and testdata/node/etc.
 const (
 	repository        = "localhost/kubernetes/"
 	kubernetesVersion = "v1.34.3"

@@ -5,7 +5,6 @@ package kubernetes
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -15,54 +14,35 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-// TestKubeadm takes one cluster through its life. Each step leaves it healthy for the next.
+// TestKubeadm makes a cluster as docs/kubeadm.md says, and takes it through its life.
 func TestKubeadm(t *testing.T) {
-	c := newCluster(t)
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
-		{"init and join through the VIP", c.testBootstrap},
+	c := newCluster(t, clusterConfig{Endpoint: defaultEndpoint, ProxyMode: nftablesMode})
+	c.bootstrap(t, func(m *node) { c.install(t, m, "--vip 10.0.0.10") })
+	c.awaitHealthy(t)
+
+	runSteps(t, []step{
 		{"every apiserver sees the client's address", c.testAudit},
 		{"no node takes the VIP for its own", c.testNodeAddresses},
 		{"commands work in the pod and on the host", c.testCommands},
 		{"the holder loses power", c.testHolderLosesPower},
-		{"the apiservers restart", c.testAPIServersRestart},
+		{"hosts and pods reach the API while the apiservers restart", c.testAPIServersRestart},
+		{"hostPorts and NodePorts are balanced", c.testPodPorts},
 		{"the xdplb pods are replaced", c.testPodsAreReplaced},
 		{"the whole cluster boots cold", c.testColdBoot},
 		{"a master is reset and rejoins", c.testResetAndRejoin},
 		{"a client is installed and uninstalled", c.testClientRole},
 		{"a master is uninstalled", c.testUninstall},
-	} {
-		if !t.Run(step.name, step.run) {
-			return
-		}
-	}
-}
-
-func (c *cluster) testBootstrap(t *testing.T) {
-	first := c.masters[0]
-	first.run(t, "xdplb install --vip 10.0.0.10")
-	c.init(t, first)
-	for _, m := range c.masters[1:] {
-		m.write(t, "/root/key", first.run(t, "cat /etc/xdplb/key"))
-		m.run(t, "xdplb install --vip 10.0.0.10 --key-file /root/key")
-		c.joinMaster(t, m)
-	}
-	c.worker.run(t, c.join)
-	first.await(t, "kubectl create configmap beacon")
-	c.awaitHealthy(t)
-
-	// kube-proxy knows the API only by the VIP.
-	for _, n := range c.nodes() {
-		n.await(t, "iptables-save | grep default/kubernetes:https")
-	}
+	})
 }
 
 func (c *cluster) testAudit(t *testing.T) {
-	c.client.awaitMasters(t, c.masters...)
+	// The logs also hold earlier requests, which may have come through a proxy.
+	const agent = "audited"
+	audited := *c.client
+	audited.userAgent = agent
+	audited.awaitMasters(t, c.masters...)
 	for _, m := range c.masters {
-		requests := m.await(t, `grep '"userAgent":"Go-http-client' /var/log/audit/audit.log`)
+		requests := m.await(t, `grep '"userAgent":"`+agent+`"' /var/log/audit/audit.log`)
 		for line := range strings.Lines(requests) {
 			var event struct{ SourceIPs []string }
 			labtest.Check(t, json.Unmarshal([]byte(line), &event))
@@ -100,8 +80,7 @@ func (c *cluster) testHolderLosesPower(t *testing.T) {
 	watches := c.client.openWatches(t, c.masters)
 	holder := c.client.holder(t, c.masters)
 	survivors := c.mastersBut(holder)
-	workerReady := `kubectl get node worker -o 'jsonpath={range .status.conditions[?(@.type=="Ready")]}{.status} {.lastTransitionTime}{end}'`
-	readyBefore := survivors[0].await(t, workerReady)
+	readyBefore := readyCondition(t, survivors[0], c.worker)
 	requireUnbroken(t, holder, watches)
 	time.Sleep(2 * time.Second) // the masters tell each other of their connections only now and then
 
@@ -131,42 +110,9 @@ func (c *cluster) testHolderLosesPower(t *testing.T) {
 	holder.powerOn(t)
 	c.awaitHealthy(t)
 	requireUnbroken(t, survivors[0], others)
-	if ready := survivors[0].await(t, workerReady); ready != readyBefore {
+	if ready := readyCondition(t, survivors[0], c.worker); ready != readyBefore {
 		t.Errorf("the worker's Ready condition went from %q to %q", readyBefore, ready)
 	}
-}
-
-func (c *cluster) testAPIServersRestart(t *testing.T) {
-	const manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml"
-	for _, m := range c.masters {
-		inPod := startPod(t, m)
-		result := c.client.connectDuring(t, func() {
-			m.run(t, "mv "+manifest+" /root/")
-			m.await(t, "! pidof kube-apiserver")
-			// The master and its pods get to the others meanwhile.
-			m.run(t, "kubectl get --raw /version")
-			m.run(t, inPod+" busybox nc -w 10 10.0.0.10 6443 -e busybox true")
-			m.run(t, "mv /root/kube-apiserver.yaml "+manifest)
-			c.client.awaitMasters(t, m)
-		})
-		// A listener that closes takes with it the connection that it has yet to accept.
-		if len(result.refused) > 0 || len(result.dropped) > 1 {
-			t.Errorf("while %s restarted:\n%v", m.Name(), errors.Join(slices.Concat(result.refused, result.dropped)...))
-		}
-	}
-	c.awaitHealthy(t)
-}
-
-// startPod starts a pod with a network of its own, and returns the prefix of a command to run there without the API.
-func startPod(t *testing.T, n *node) string {
-	t.Helper()
-	pod := "probe-" + n.Name()
-	n.await(t, fmt.Sprintf(`kubectl run %s --image %s --overrides '{"spec": {"nodeName": %q}}'`, pod, pauseImage, n.Name()))
-	n.await(t, "kubectl wait --timeout=20s --for=condition=Ready pod/"+pod)
-	// To close a pod's sockets, the agent must see namespaces that are younger than itself.
-	n.run(t, "stat -f -c %T /proc/$(pidof xdplb)/root/run/netns/* | grep nsfs")
-	id := n.await(t, "kubectl get pod -o jsonpath={.status.containerStatuses[0].containerID} "+pod)
-	return "ctr --namespace k8s.io tasks exec --exec-id probe " + strings.TrimPrefix(id, "containerd://")
 }
 
 func (c *cluster) testPodsAreReplaced(t *testing.T) {
@@ -184,7 +130,7 @@ func (c *cluster) testPodsAreReplaced(t *testing.T) {
 		}
 		c.awaitHealthy(t)
 	})
-	labtest.Check(t, errors.Join(slices.Concat(result.refused, result.dropped)...))
+	labtest.Check(t, result.failures())
 	requireUnbroken(t, c.masters[0], watches)
 }
 

@@ -7,7 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
+	"text/template"
 
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/labtest"
@@ -16,6 +18,7 @@ import (
 var (
 	fetchedDirectory = flag.String("fetched", "", "full path of the `directory` that fetch.sh filled")
 	releaseDirectory = flag.String("release", "", "full path of the `directory` with the image and the Debian package")
+	holdOnFailure    = flag.Bool("hold", false, "keep a cluster whose test has failed until an interrupt, and print how to enter its nodes")
 )
 
 // The files of a release.
@@ -39,4 +42,12 @@ func released(t *testing.T, pattern string) string {
 		t.Fatalf("the release has %d files like %s, not one; run `make test-kubernetes`", len(paths), pattern)
 	}
 	return string(labtest.Must(os.ReadFile(paths[0]))(t))
+}
+
+// render returns a template in testdata, filled with data.
+func render[Data any](t *testing.T, name string, data Data) string {
+	t.Helper()
+	var text strings.Builder
+	labtest.Check(t, labtest.Must(template.ParseFiles(filepath.Join("testdata", name)))(t).Execute(&text, data))
+	return text.String()
 }

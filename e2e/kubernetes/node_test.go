@@ -37,6 +37,8 @@ type node struct {
 	*lab.Host
 	site *site
 	init *lab.Process
+	// pods is the subnet of its pods.
+	pods netip.Prefix
 }
 
 // addNode returns a booted node at 10.0.0.number, on which xdplb is installed from its Debian package.
@@ -49,6 +51,7 @@ func (s *site) addNode(t *testing.T, name string, number int) *node {
 		Gateways: []netip.Addr{netip.MustParseAddr("10.0.0.1")}, // nobody's, but kubeadm wants a default route
 		Volume:   s.volume,
 	}))(t)}
+	n.pods = netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/24", number))
 	t.Cleanup(func() {
 		if t.Failed() {
 			n.showLogs(t)
@@ -81,14 +84,22 @@ func (n *node) powerOn(t *testing.T) {
 	n.boot(t)
 }
 
+// shell returns the command line of a shell on the node.
+func (n *node) shell() []string {
+	namespaces := fmt.Sprintf("/proc/%d/ns/", n.init.PID())
+	return []string{
+		"nsenter", "--mount=" + namespaces + "mnt", "--pid=" + namespaces + "pid_for_children", "--ipc=" + namespaces + "ipc",
+		"--net=" + namespaces + "net", "--uts=" + namespaces + "uts",
+		"/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.conf", "bash",
+	}
+}
+
 // try runs a shell script on the node, and returns its standard output.
 func (n *node) try(script, input string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	namespaces := fmt.Sprintf("/proc/%d/ns/", n.init.PID())
-	command := lab.Cmd("nsenter", "--mount="+namespaces+"mnt", "--pid="+namespaces+"pid_for_children", "--ipc="+namespaces+"ipc",
-		"/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.conf",
-		"bash", "-euo", "pipefail", "-c", script)
+	shell := append(n.shell(), "-euo", "pipefail", "-c", script)
+	command := lab.Cmd(shell[0], shell[1:]...)
 	command.Stdin = strings.NewReader(input)
 	result, err := n.Run(ctx, command)
 	if err == nil && result.ExitCode != 0 {
@@ -120,10 +131,25 @@ func (n *node) write(t *testing.T, path, content string) {
 	labtest.Must(n.try("install -D -m 600 /dev/stdin "+path, content))(t)
 }
 
+// apply creates the objects in manifest, and deletes them when the test ends.
+func (n *node) apply(t *testing.T, manifest string) {
+	t.Helper()
+	await(t, func() error {
+		_, err := n.try("kubectl apply --validate=false -f -", manifest)
+		return err
+	})
+	t.Cleanup(func() {
+		if t.Failed() {
+			return // they may be wanted for a look
+		}
+		labtest.Must(n.try("kubectl delete --wait=false -f -", manifest))(t)
+	})
+}
+
 func (n *node) showLogs(t *testing.T) {
 	logs, err := n.try(`set +e; shopt -s nullglob; cd /var/log
 		last() { for log in "${@:2}"; do echo "== $log"; tail -n "$1" "$log" | cut -c -300; done; }
-		last 5 containerd.log kubelet.log pods/*/{etcd,kube-apiserver}/*.log 2>/dev/null
+		last 5 {containerd,kubelet,keepalived,haproxy}.log pods/*/{etcd,kube-apiserver,kube-proxy}/*.log 2>/dev/null
 		last 60 xdplb*.log pods/*/xdplb/*.log
 		systemctl status xdplb 2>/dev/null; xdplb status 2>&1; true`, "")
 	if !errors.Is(err, lab.ErrPoweredOff) {

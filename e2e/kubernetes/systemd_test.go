@@ -18,7 +18,7 @@ import (
 func TestSystemdUnit(t *testing.T) {
 	s := newSite(t)
 	server, bare := s.addNode(t, "server", 11), s.addNode(t, "bare", 12)
-	outside := &client{Host: labtest.Must(s.lan.AddHost("client", "10.0.0.50/24"))(t)}
+	outside := s.addClient(t, defaultEndpoint)
 	serveGreetings(t, server)
 
 	for _, n := range []*node{server, bare} {
@@ -62,7 +62,7 @@ func TestSystemdUnit(t *testing.T) {
 
 // serveGreetings answers each line that comes to the VIP's port on a node.
 func serveGreetings(t *testing.T, n *node) {
-	listener := labtest.Must(n.Listen(netip.AddrPortFrom(netip.Addr{}, endpoint.Port())))(t)
+	listener := labtest.Must(n.Listen(netip.AddrPortFrom(netip.Addr{}, defaultEndpoint.Port())))(t)
 	t.Cleanup(func() { listener.Close() })
 	go func() {
 		for {

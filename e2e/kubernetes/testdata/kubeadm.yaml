@@ -8,7 +8,7 @@ skipPhases: [addon/coredns]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-controlPlaneEndpoint: 10.0.0.10:6443
+controlPlaneEndpoint: {{.Endpoint}}
 kubernetesVersion: v1.34.3
 imageRepository: localhost/kubernetes
 networking: {podSubnet: 10.244.0.0/16}
@@ -36,4 +36,5 @@ evictionHard: {nodefs.available: 0%}
 ---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
-conntrack: {maxPerCore: 0} # the table's size is the machine's
+mode: {{.ProxyMode}}
+conntrack: {maxPerCore: 0, min: 0} # the table's size and its hash size are the machine's
