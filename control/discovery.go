@@ -60,7 +60,7 @@ func (d *discovery) open(members *cluster.Cluster, sender *frame.Sender) (err er
 	if d.listener, err = cluster.ListenForBeacons(); err != nil {
 		return err
 	}
-	d.listener.OnOther = d.duplicates.Hear
+	d.listener.Others = d.duplicates
 
 	ctx, stop := context.WithCancel(context.Background())
 	d.stop, d.ended = stop, make(chan error, 1)

@@ -2,6 +2,7 @@ package control
 
 import (
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/xdplb/xdplb/control/admin"
@@ -18,7 +19,7 @@ func (m *member) refuseDuplicate() error {
 		return nil
 	}
 	for range duplicateQuestions {
-		m.discovery.duplicates.Ask(m.sites.Links(m.settings.config.VIPs))
+		m.discovery.duplicates.Ask(m.sites.KnownAs(m.settings.config.VIPs))
 		time.Sleep(duplicateQuestionInterval)
 	}
 	return m.discovery.duplicates.Err()
@@ -27,16 +28,29 @@ func (m *member) refuseDuplicate() error {
 // followAddress renames this member once the host has lost the address that is its ID. The new one is of
 // the same family, which is the one that the others are known to reach it by.
 func (m *member) followAddress() error {
-	if m.network.Has(m.id.Addr) {
-		return nil
-	}
 	for _, vip := range m.settings.config.VIPs {
 		address := m.sites[vip.Address].Address
-		if m.network.Has(address) && address.Is4() == m.id.Is4() {
+		if !m.network.Has(m.id.Addr) && m.network.Has(address) && address.Is4() == m.id.Is4() {
 			return m.rename(table.MemberID{Addr: address})
 		}
 	}
-	return fmt.Errorf("this node's address %s is gone, and the members know it by that: give it an address again", m.id)
+	return nil
+}
+
+// checkAddresses returns an error while an address at which the members know this node has no successor.
+func (m *member) checkAddresses() error {
+	known := []netip.Addr{m.id.Addr}
+	for _, vip := range m.settings.config.VIPs {
+		if site, located := m.sites[vip.Address]; located {
+			known = append(known, site.Address)
+		}
+	}
+	for _, address := range known {
+		if !m.network.Has(address) {
+			return fmt.Errorf("this node's address %s is gone, and the members know it by that: give it an address again", address)
+		}
+	}
+	return nil
 }
 
 func (m *member) rename(id table.MemberID) error {

@@ -132,6 +132,24 @@ func TestAgentFollowsAChangedAddress(t *testing.T) {
 	})
 }
 
+// The new address is of no use to the kernel until it has checked for duplicates, which takes a second or two.
+func TestAgentFollowsAnIPv6AddressThatIsStillTentative(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, ipv6Config(config.AttachAuto))
+	nodes := d.addNodes(3, withoutIPv4)
+	d.launch(nodes...)
+	s := d.streamFrom(d.Client, apiOverIPv6)
+	holder := d.holder(fleet.VIP6, nodes...)
+	old := holder.NIC(0).Addrs()[0]
+
+	labtest.Check(t, holder.SetSysctl("net.ipv6.conf.eth0.accept_dad", "1"))
+	d.onLink(holder.Host, "eth0", addAddress(renumbered(old)), removeAddress(old))
+	d.awaitStatus(holder, "its new name", func(s admin.Status) bool { return s.Self.Addr == renumbered(old).Addr() })
+	d.settle(nodes...)
+	d.awaitSpread(nodes, s)
+	d.stopWithoutLoss(s)
+}
+
 func TestAHolderThatLosesItsAddressGivesTheVIPUp(t *testing.T) {
 	t.Parallel()
 	for name, settings := range map[string]string{"by its subnet": "", "by its name": "interface: eth0\n"} {

@@ -65,8 +65,10 @@ func (b Beacon) Send(sender *frame.Sender, link table.Link, from netip.Addr) err
 
 // A BeaconListener receives other members' beacons.
 type BeaconListener struct {
-	// OnOther, if set before Run, is given each datagram that is no beacon.
-	OnOther func(from netip.Addr, datagram []byte)
+	// Others, if set before Run, is given each datagram that is no beacon.
+	Others interface {
+		Hear(from netip.Addr, datagram []byte)
+	}
 
 	socket *port.UDP
 }
@@ -105,8 +107,8 @@ func (l *BeaconListener) Run(ctx context.Context, heard func(from netip.Addr, vi
 			}
 			if vips := BeaconVIPs(datagram); len(vips) > 0 {
 				heard(from.Addr(), vips)
-			} else if l.OnOther != nil {
-				l.OnOther(from.Addr(), datagram)
+			} else if l.Others != nil {
+				l.Others.Hear(from.Addr(), datagram)
 			}
 		}
 		time.Sleep(batchInterval - time.Since(start))

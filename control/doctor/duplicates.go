@@ -14,22 +14,21 @@ func (e *exam) checkDuplicates(ctx context.Context, segments wires) (findings []
 	if !e.inspected || e.status.Agent {
 		return nil
 	}
-	asked := map[table.Ifindex]bool{}
-	for _, vip := range e.config.VIPs {
-		w, wired := segments[vip.Address]
-		if !wired || asked[w.site.Link.Index] {
-			continue
+	for _, link := range e.sites.KnownAs(e.config.VIPs) {
+		for _, w := range segments {
+			if w.site.Link.Index == link.Index {
+				findings = append(findings, w.findDuplicate(ctx, link)...)
+				break
+			}
 		}
-		asked[w.site.Link.Index] = true
-		findings = append(findings, w.findDuplicate(ctx)...)
 	}
 	return findings
 }
 
-func (w wire) findDuplicate(ctx context.Context) []Finding {
+func (w wire) findDuplicate(ctx context.Context, link table.Link) []Finding {
 	const questions = 3
 	about := topic{Interface, w.site.Interface.Name}
-	t, err := w.tap(duplicates.Source(w.site.Link))
+	t, err := w.tap(duplicates.Source(link))
 	if err != nil {
 		return []Finding{about.unchecked(err)}
 	}
@@ -37,7 +36,7 @@ func (w wire) findDuplicate(ctx context.Context) []Finding {
 
 	detector := duplicates.NewDetector(w.sender.Broadcast)
 	for asked := 0; asked < questions && ctx.Err() == nil; asked++ {
-		detector.Ask([]table.Link{w.site.Link})
+		detector.Ask([]table.Link{link})
 		for deadline := time.Now().Add(echoInterval); ; {
 			from, datagram, err := t.next(deadline)
 			if err != nil {

@@ -99,6 +99,24 @@ func (s Sites) Links(vips []config.VIP) (links []table.Link) {
 	return links
 }
 
+// KnownAs returns the Links with only those addresses at which a VIP's members know this node.
+func (s Sites) KnownAs(vips []config.VIP) []table.Link {
+	used := map[netip.Addr]bool{}
+	for _, site := range s {
+		used[site.Address] = true
+	}
+	links := s.Links(vips)
+	for i, link := range links {
+		if !used[link.IPv4] {
+			links[i].IPv4 = netip.Addr{}
+		}
+		if !used[link.IPv6] {
+			links[i].IPv6 = netip.Addr{}
+		}
+	}
+	return links
+}
+
 // without hides the VIPs where other software has made them addresses.
 func (n Network) without(vips []config.VIP) Network {
 	own := slices.Clone(n)
