@@ -56,6 +56,9 @@ var onceIsEnough = []suite{
 		directory: "e2e",
 		tests: []string{
 			"TestVmxnet3IsServedInTCAndItsLROIsSeen",
+			"TestInterfaceInAVRFIsRefused",
+			"TestBondThatSendsFromSeveralMACsIsRefused",
+			"TestVIPThatKubeProxyHasBoundIsServedBesideIPVS",
 		},
 	},
 }
