@@ -83,7 +83,10 @@ func (d deployment) handOver(device netlink.Link, host *lab.Host, name string) {
 		return err
 	}))
 	defer network.Close()
-	labtest.Check(d.t, errors.Join(netlink.LinkSetName(device, name), netlink.LinkSetNsFd(device, int(network.Fd()))))
+	// It travels under a name that is free on both sides: earlier tests' NICs come back with the names that they were given.
+	interim := fmt.Sprint("moving", device.Attrs().Index)
+	labtest.Check(d.t, errors.Join(netlink.LinkSetName(device, interim), netlink.LinkSetNsFd(device, int(network.Fd()))))
+	d.onLink(host, interim, renameTo(name))
 }
 
 // moveTo replaces the node's eth0 with a NIC called ens3.

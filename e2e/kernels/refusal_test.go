@@ -13,14 +13,14 @@ import (
 // refusalScript does without the lab, which needs a newer kernel too.
 const refusalScript = `
 ip address add 10.0.0.11/24 dev eth0
-ip link set eth0 up
-ip link set eth1 up
+for device in lo eth0 eth1; do ip link set $device up; done
 mount -t bpf bpf /sys/fs/bpf
 mkdir -p /etc/xdplb
 echo 'vips: [{address: 10.0.0.10}]' >/etc/xdplb/config.yaml
 (umask 077 && xdplb keygen >/etc/xdplb/key)
 
 footprint() { ip -4 route show table local; sysctl net.ipv4.conf.eth0; find /sys/fs/bpf; }
+sleep 2 # for the carrier
 footprint >/tmp/before
 for command in run doctor; do
 	timeout 30 xdplb $command >/tmp/said 2>&1

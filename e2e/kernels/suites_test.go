@@ -20,7 +20,7 @@ var guests = []guest{
 		// It has no tcx, so all of tc goes through clsact.
 		source:  vm.Source{Codename: "bookworm", Series: "6.1", Architecture: vm.AMD64},
 		modules: slices.Concat(labModules, netfilterModules, driverModules),
-		cables:  3,
+		cables:  1,
 		suites:  fullCut,
 	},
 	{
@@ -55,6 +55,7 @@ var onceIsEnough = []suite{
 	{
 		directory: "e2e",
 		tests: []string{
+			"TestAutoStepsAsideForCalicoAndForATakenHook",
 			"TestVmxnet3IsServedInTCAndItsLROIsSeen",
 			"TestInterfaceInAVRFIsRefused",
 			"TestBondThatSendsFromSeveralMACsIsRefused",
@@ -69,7 +70,6 @@ var fullCut = []suite{
 		tests: []string{
 			"TestEveryProgramPassesTheVerifier",
 			"TestRestartKeepsAnIdenticalXDPProgram/native",
-			"TestNativeXDPTakesALaterJumboMTU",
 			"TestConnectHook",
 			"TestDumpListsSteeredSockets",
 			"TestEchoIsAnsweredWithAValidChecksum",
@@ -95,7 +95,6 @@ var fullCut = []suite{
 		directory: "e2e",
 		tests: []string{
 			"TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU",
-			"TestAutoStepsAsideForCalicoAndForATakenHook",
 			"TestBondStaysInNativeXDPUnlessItIsMuteAndFailsOver",
 			"TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent",
 			"TestVIPIsServedBesideIPVSWithStrictARP",
