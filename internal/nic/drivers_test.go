@@ -8,17 +8,14 @@ import (
 )
 
 func rowOf(d Driver) string {
-	auto, jumbo, lro := "tc", "no", "no"
+	auto, jumbo := "tc", "no"
 	if d.Harmless {
 		auto = "native"
 	}
 	if d.fragsSince != (version{}) {
 		jumbo = fmt.Sprintf("from Linux %d.%d", d.fragsSince[0], d.fragsSince[1])
 	}
-	if d.splitsLRO {
-		lro = "yes"
-	}
-	return fmt.Sprintf("| %s | %s | %s | %s | %s |\n", d.Name, auto, d.Remark, jumbo, lro)
+	return fmt.Sprintf("| %s | %s | %s | %s |\n", d.Name, auto, d.Remark, jumbo)
 }
 
 func TestDocsHaveTheTableOfDrivers(t *testing.T) {
