@@ -11,10 +11,11 @@ import (
 // guests has the slowest first. Emulation is slow: prefer tests whose outcome depends on the kernel.
 var guests = []guest{
 	{
-		source:  vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.AMD64},
-		modules: slices.Concat(labModules, netfilterModules, driverModules, []string{"vmxnet3", "vrf"}),
-		cables:  4, nearModels: map[int]string{3: "vmxnet3"},
-		suites: slices.Concat(fullCut, onceIsEnough),
+		source:     vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.AMD64},
+		modules:    slices.Concat(labModules, netfilterModules, driverModules, []string{"vmxnet3", "vrf"}),
+		cables:     4,
+		nearModels: map[int]string{3: "vmxnet3"},
+		suites:     slices.Concat(fullCut, onceIsEnough),
 	},
 	{
 		// It has no tcx, so all of tc goes through clsact.
@@ -24,11 +25,10 @@ var guests = []guest{
 		suites:  fullCut,
 	},
 	{
-		// Its loader tests meet a kernel without conntrack, which the first lab host then brings in.
+		// Its loader tests meet a kernel without conntrack, which the first lab host then has it load.
 		source:   vm.Source{Codename: "bookworm", Series: "6.12", Architecture: vm.ARM64},
 		modules:  labModules,
 		onDemand: netfilterModules,
-		cables:   1,
 		suites:   smallCut,
 	},
 }
@@ -46,7 +46,7 @@ var smallCut = []suite{
 	},
 	{
 		directory: "e2e",
-		tests:     []string{"TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU"},
+		tests:     []string{"TestRestartLeavesTheXDPProgramInPlace"},
 	},
 }
 
@@ -84,6 +84,8 @@ var fullCut = []suite{
 			"TestOptionsAndFragments",
 			"TestOtherTrafficPassesUnchanged",
 			"TestNAT",
+			"TestTranslatedConnectionIsFoundInConntrack",
+			"TestDiverter",
 			"TestProgramsAgreeWithTheModel",
 			"TestPriorityTagIsNoVLANUnderTC",
 			"TestHandshakeOverTheWire/native",
@@ -100,6 +102,7 @@ var fullCut = []suite{
 			"TestVIPIsServedBesideIPVSWithStrictARP",
 			"TestForeignProgramsStayAndSeeTheirTraffic",
 			"TestNATIsUsedWhereTheConfigAsks",
+			"TestAMasterTakenForGoneDropsItsTranslatedConnectionsToo",
 		},
 	},
 	{
