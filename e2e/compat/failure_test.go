@@ -1,6 +1,8 @@
 package compat
 
 import (
+	"errors"
+	"fmt"
 	"maps"
 	"strings"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
+	"github.com/xdplb/xdplb/lab/workload"
 )
 
 // The loader's tests interrupt a migration at each of its steps. These put the real release on what is left.
@@ -23,6 +26,7 @@ func TestReleaseTakesOverFromAnUpgradeThatFailsToStart(t *testing.T) {
 	r.startMasters(100, 100)
 	r.startLoads(r.Client)
 	node := r.masters[0]
+	conn := r.dial(node)
 	r.attachForeignXDP(node)
 	released := r.kernelState(node)
 
@@ -34,13 +38,34 @@ func TestReleaseTakesOverFromAnUpgradeThatFailsToStart(t *testing.T) {
 		t.Fatalf("want a failure after the migration, got %+v", result)
 	}
 	r.expectState(node, "after the failure", left.outline(), released.outline())
-	r.expectServedBy(r.masters...)
+	r.expectServingWithoutAgent(conn)
 
 	labtest.Check(t, node.StartAgent())
 	r.awaitAgent(node)
 	r.expectProgramsOnPinnedMaps(node)
 	r.expectDrainFollowed(r.masters)
 	r.expectNoLoss(r.masters...)
+}
+
+// dial returns a connection through the VIP to a node's backend.
+func (r *rig) dial(node *fleet.Node) (conn *workload.Conn) {
+	r.t.Helper()
+	labtest.Eventually(r.t, func() (err error) {
+		if conn, err = workload.Dial(r.Client, fleet.API, 0); err == nil && conn.Backend != node.Name() {
+			err = errors.Join(fmt.Errorf("want %s, got %s", node.Name(), conn.Backend), conn.Close())
+		}
+		return err
+	})
+	r.t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// expectServingWithoutAgent checks that the first master keeps its connections, while new ones go to the others.
+func (r *rig) expectServingWithoutAgent(toFirst *workload.Conn) {
+	r.t.Helper()
+	r.expectServedBy(r.masters[1:]...)
+	labtest.Check(r.t, toFirst.SetDeadline(time.Now().Add(10*time.Second)))
+	labtest.Check(r.t, toFirst.Ping())
 }
 
 func (r *rig) attachForeignXDP(node *fleet.Node) {
@@ -63,13 +88,14 @@ func TestEitherVersionTakesOverFromAnAgentKilledWhileMigrating(t *testing.T) {
 	r.startMasters(100, 100)
 	r.startLoads(r.Client)
 	node := r.masters[0]
+	conn := r.dial(node)
 	released, releasedLayout := r.kernelState(node), r.dump(node).Identity.Layout
 
 	for _, successor := range []string{r.release, present} {
 		r.stopAgent(node)
 		node.Binary = present
 		r.killOnFirstSwap(node)
-		r.expectServedBy(r.masters...)
+		r.expectServingWithoutAgent(conn)
 
 		// A busy machine may let the agent finish before the signal comes.
 		layout := r.dump(node).Identity.Layout
