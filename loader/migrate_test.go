@@ -253,6 +253,21 @@ func TestMigrationKeepsTheMapsThatAreTheSame(t *testing.T) {
 	}
 }
 
+func TestMigrationDetachesWhatItsTableDoesNotList(t *testing.T) {
+	pretendReleased(t, fewDifferences())
+	m, unlisted := startMigrant(t, hookup{Mode: TC}), newWire(t, "eth1")
+	m.restart(t)
+	listing := m.Table()
+	listing.Links = append(listing.Links, table.Link{Index: unlisted.ifindex, MAC: mac(hostSelf)})
+	check(t, m.Commit(listing))
+	must(m.Attach(unlisted.ifindex, Native))
+	check(t, errors.Join(m.Commit(m.state.Table), m.Close()))
+
+	m.arrive(t, downgrading)
+	m.arrive(t, upgrading)
+	equal(t, "hooks of the unlisted interface", unlisted.hooks(), hooks{})
+}
+
 // An interruption ends a migration before a step, and reports false if the migration had no such step.
 type interruption func(t *testing.T, m *migrant, way direction, step int) bool
 
