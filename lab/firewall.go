@@ -35,7 +35,7 @@ func (h *Host) OpenPorts(protocol Protocol, ports ...uint16) error {
 			if slices.Contains(h.openPorts, port) {
 				continue
 			}
-			if err := h.Do(port.admit); err != nil {
+			if err := h.Do(port.admit); err != nil && !errors.Is(err, ErrPoweredOff) {
 				return err
 			}
 			h.openPorts = append(h.openPorts, port)
