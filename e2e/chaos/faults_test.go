@@ -115,14 +115,24 @@ func (s *saboteur) begin(ctx context.Context, f fault) (end func() error, err er
 	case unreadyBackend:
 		return func() error { return node.Backend.SetReadyz(http.StatusOK) }, node.Backend.SetReadyz(http.StatusInternalServerError)
 	case upgrade:
-		node.Binary = map[string]string{binary: s.otherBuild, s.otherBuild: binary}[node.Binary]
-		return node.StartAgent, errors.Join(running(node), terminate(ctx, node))
+		return node.StartAgent, s.stopForOtherBuild(ctx, node)
 	case reload:
 		return func() error { return nil }, configure(node, f.settings)
 	case drain:
 		return func() error { return command(ctx, node, "undrain") }, command(ctx, node, "drain")
 	}
 	return nil, errors.New("no such fault")
+}
+
+// stopForOtherBuild stops the agent as the manual says. The other build counts as the older one.
+func (s *saboteur) stopForOtherBuild(ctx context.Context, node *fleet.Node) (err error) {
+	if node.Binary == binary {
+		err = command(ctx, node, "downgrade")
+		node.Binary = s.otherBuild
+	} else {
+		node.Binary = binary
+	}
+	return errors.Join(err, running(node), terminate(ctx, node))
 }
 
 func (s *saboteur) hosts(g group) (hosts []*lab.Host) {

@@ -3,10 +3,12 @@ package chaos
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"testing"
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
@@ -69,7 +71,12 @@ func startRig(t *testing.T, settings [members]settings) *rig {
 	t.Helper()
 	r := &rig{Cluster: labtest.Must(fleet.New(labtest.New(t), binary, ""))(t), t: t}
 	for _, own := range settings {
-		node := labtest.Must(r.AddNode(r.NextHost()))(t)
+		host := r.NextHost()
+		if os.Getenv("XDPLB_TEST_OTHER_BINARY") != "" {
+			// The last release can't reset idle clients through a firewall that drops invalid output.
+			host.Profile = lab.NodeWithoutFirewall
+		}
+		node := labtest.Must(r.AddNode(host))(t)
 		labtest.Check(t, node.Configure(own.config()))
 		labtest.Check(t, node.Start())
 	}
