@@ -2,6 +2,8 @@
 // breaks them on request. The demo, the end-to-end tests and the benchmarks run
 // on it. It needs root and no other program.
 //
+// A host is bare, or set up as a Kubernetes node: see [Profile].
+//
 // A lab has no link to the machine's network and names nothing on its disk, so
 // any number of labs can use the same addresses at once. Its namespaces are held
 // only by descriptors and by its own processes, and a janitor process removes
