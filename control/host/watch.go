@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"github.com/vishvananda/netlink/nl"
@@ -59,11 +60,28 @@ func forwardEvents(socket *nl.NetlinkSocket, events mailbox.Mailbox[struct{}]) e
 			return err
 		}
 		for _, message := range messages {
-			// A CNI's routes change all the time, and are none of xdplb's business.
-			isRoute := message.Header.Type == unix.RTM_NEWROUTE || message.Header.Type == unix.RTM_DELROUTE
-			if !isRoute || len(message.Data) >= unix.SizeofRtMsg && nl.DeserializeRtMsg(message.Data).Table == unix.RT_TABLE_LOCAL {
+			if matters(message) {
 				events.Put(struct{}{})
 			}
 		}
 	}
+}
+
+// matters picks local routes and on-link subnets out of all routes. A CNI's change all the time, and lead
+// to a single pod or through a gateway.
+func matters(message syscall.NetlinkMessage) bool {
+	if message.Header.Type != unix.RTM_NEWROUTE && message.Header.Type != unix.RTM_DELROUTE {
+		return true
+	}
+	if len(message.Data) < unix.SizeofRtMsg {
+		return false
+	}
+	route := nl.DeserializeRtMsg(message.Data)
+	if route.Table == unix.RT_TABLE_LOCAL {
+		return true
+	}
+	attributes, _ := nl.ParseRouteAttrAsMap(message.Data[unix.SizeofRtMsg:]) // One that is malformed names no subnet.
+	_, routed := attributes[unix.RTA_GATEWAY]
+	toSubnet := int(route.Dst_len) < 8*len(attributes[unix.RTA_DST].Value)
+	return route.Table == unix.RT_TABLE_MAIN && route.Type == unix.RTN_UNICAST && toSubnet && !routed
 }
