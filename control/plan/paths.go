@@ -26,7 +26,7 @@ type Path string
 const (
 	PathDirect Path = "direct"
 	PathNAT    Path = "nat"
-	// PathNone is that of a member beyond a router, where NAT is ruled out.
+	// PathNone is that of a member beyond a router where NAT is ruled out, or with this node's own MAC.
 	PathNone Path = "none"
 )
 
@@ -98,6 +98,8 @@ func (v *vipState) mayTranslate() bool {
 // fixedPath returns the path of a member for which there is nothing to find out.
 func (v *vipState) fixedPath(p *peer) (path Path, fixed bool) {
 	switch {
+	case p.vip.MAC == v.segment.Link.MAC && !p.routed():
+		return PathNone, true // It is this machine before a reboot that changed its address, or a duplicate.
 	case v.failoverOnly() || !v.mayTranslate() && !p.routed():
 		return PathDirect, true
 	case !v.mayTranslate():

@@ -131,7 +131,7 @@ func (w *world) injectFault() {
 		return
 	}
 	switch fault := pick(w, "power-off", "power-off", "reboot", "kill", "kill", "stop", "restart", "stall", "unplug", "partition", "partition",
-		"heal", "heal", "crash", "unready", "unlisten", "serve", "serve", "drain", "undrain", "reload", "stranger", "replay"); fault {
+		"heal", "heal", "crash", "unready", "unlisten", "serve", "serve", "drain", "undrain", "reload", "stranger", "replay", "listen", "readdress"); fault {
 	case "reboot":
 		w.run("power-off %s", m.name)
 		w.bootAndServe(m)

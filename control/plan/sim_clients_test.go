@@ -183,17 +183,18 @@ func (w *world) walk(first *machine, c *connection) (outcome, *machine) {
 
 	row := rowOf(service.Backends, c.hash, make([]table.Backend, 0, 2*table.RowLength))
 	for pass, role := range passes {
-		tried := make([]*machine, 0, table.RowLength)
+		// A machine that rebooted with a new address is two members, until the old one is Gone.
+		tried := make([]table.MemberID, 0, table.RowLength)
 		for _, backend := range row {
 			if backend.Roles&role == 0 {
 				continue
 			}
 			station := slices.IndexFunc(entry.Stations, func(s table.Station) bool { return s.Member == backend.Member })
 			m := w.machineAt(entry.Stations[station].MAC)
-			if slices.Contains(tried, m) || m == first && backend.Member != first.id {
+			if slices.Contains(tried, backend.Member) || m == first && backend.Member != first.kernel.table.Self {
 				w.fail(fmt.Errorf("%s's walk loops through %s", first.name, m.name))
 			}
-			tried = append(tried, m)
+			tried = append(tried, backend.Member)
 			switch {
 			case m != first && (m.entry() == nil || !first.reaches(m.host)):
 				return lost, nil
