@@ -19,7 +19,7 @@ var pure = map[string][]string{
 	`"github.com/xdplb/xdplb/loader/table"`: nil,
 	`"github.com/xdplb/xdplb/control/config"`: {
 		"Config", "VIP", "Service", "Priority", "Forwarding", "ForwardingNone", "ForwardingDirect", "ForwardingNAT",
-		"ConflictClaim", "CheckTCP", "MaxServices", "MaxVIPs",
+		"ConflictClaim", "CheckTCP", "OtherPortsDrop", "MaxServices", "MaxVIPs",
 	},
 }
 
