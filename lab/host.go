@@ -196,7 +196,7 @@ func (h *Host) halt() error {
 		return nil
 	}
 	// Frozen, no process can report the loss of one link over another.
-	errs := []error{i.cgroup.freeze()}
+	errs := []error{i.cgroup.freeze(), i.net.do(shortLivedOrphans().apply)}
 	for _, nic := range h.nics {
 		errs = append(errs, nic.silence())
 	}

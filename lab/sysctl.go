@@ -43,6 +43,10 @@ func hostSysctls() sysctls {
 	return s
 }
 
+// shortLivedOrphans is for a host that loses power. An orphaned socket can keep a route, and with it
+// the interface, from being deleted for the two minutes in which it repeats its FIN.
+func shortLivedOrphans() sysctls { return sysctls{"net.ipv4.tcp_orphan_retries": "1"} }
+
 func forwardingSysctls() sysctls {
 	return sysctls{"net.ipv4.ip_forward": "1", "net.ipv6.conf.all.forwarding": "1"}
 }

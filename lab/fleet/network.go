@@ -12,7 +12,7 @@ import (
 	"github.com/xdplb/xdplb/lab"
 )
 
-// The agents' ports, as docs/networks.md gives them. They are not taken from the agent's code,
+// The agents' ports, as docs/netfilter.md gives them. They are not taken from the agent's code,
 // so that a test fails when that needs another.
 const (
 	gossipPort = 7460
@@ -26,7 +26,7 @@ func (n *Node) openAgentPorts() error {
 	return n.OpenPorts(lab.UDP, gossipPort, echoPort)
 }
 
-// openServicePorts opens what docs/networks.md asks for a config. A bad one, which tests write on purpose, asks for nothing.
+// openServicePorts opens what docs/netfilter.md asks for a config. A bad one, which tests write on purpose, asks for nothing.
 func (n *Node) openServicePorts(text string) error {
 	var ports []uint16
 	if settings, err := (config.Source{}).Parse([]byte(text)); err == nil {
