@@ -98,7 +98,8 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 		}
 		fmt.Fprintf(w, "%s %s\n", netip.AddrPortFrom(service.VIP, service.Port), mapText(service.Name))
 		if service.Target.IsValid() {
-			fmt.Fprintf(w, "  this node's backend: %s, %s\n", service.Target, mapChoice(service.Accepting, "Ready", "not Ready"))
+			fmt.Fprintf(w, "  this node's backend: %s%s, %s\n", service.Target, mapChoice(service.Redirected, " through netfilter", ""),
+				mapChoice(service.Accepting, "Ready", "not Ready"))
 		}
 		fmt.Fprintf(w, "  peers for its own clients: %s\n", listOrNone(mapStrings(service.Peers)))
 		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", "draws a reset"))

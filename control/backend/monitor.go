@@ -80,8 +80,9 @@ func (m *Monitor) Run(ctx context.Context) error {
 		return nil
 	case targets = <-m.Targets:
 	}
+	var failures failureCount
 	for {
-		if err := m.look(targets); err != nil {
+		if err := failures.note(m.look(targets)); err != nil {
 			return err
 		}
 		select {
@@ -93,6 +94,22 @@ func (m *Monitor) Run(ctx context.Context) error {
 		case <-ticker.C:
 		}
 	}
+}
+
+// A failureCount counts the looks in a row that have failed.
+type failureCount int
+
+// note returns an error only once it has lasted. A dump can fail for a moment, as for want of memory,
+// and the last snapshot then stands. But an agent that stays blind must not go on vouching for its backends.
+func (c *failureCount) note(err error) error {
+	const tolerated = 8 // about two seconds of polls
+	if *c++; err == nil {
+		*c = 0
+	}
+	if *c <= tolerated {
+		return nil
+	}
+	return err
 }
 
 func (m *Monitor) look(targets Targets) (err error) {
