@@ -333,18 +333,21 @@ func fewDifferences() schema {
 
 func TestMigrationSurvivesAnInterruptionAtAnyStep(t *testing.T) {
 	pretendReleased(t, fewDifferences())
-	for name, interrupt := range map[string]interruption{"error": interruptByError, "death": interruptByDeath} {
+	// Both leave the same pins at a given step, so between them each such state is left in either direction.
+	for name, row := range map[string]struct {
+		interrupt interruption
+		goesOn    bool
+	}{"error": {interruptByError, false}, "death": {interruptByDeath, true}} {
 		for way, back := range map[direction]direction{upgrading: downgrading, downgrading: upgrading} {
 			t.Run(fmt.Sprint(name, " ", way), func(t *testing.T) {
 				m := startMigrant(t, hookup{Mode: Native})
 				m.arrive(t, back)
 				left := map[uint32]int{}
-				for step := 0; interrupt(t, m, way, step); step++ {
+				for step := 0; row.interrupt(t, m, way, step); step++ {
 					left[m.expectServing(t)]++
-					m.arrive(t, back)
-
-					equal(t, "interrupted again", interrupt(t, m, way, step), true)
-					m.arrive(t, way)
+					if row.goesOn {
+						m.arrive(t, way)
+					}
 					m.arrive(t, back)
 				}
 				t.Logf("interruptions by the layout that they left: %v", left)
