@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"maps"
 	"strings"
 	"testing"
 
@@ -58,7 +59,7 @@ func TestCleanupAndUninstallRemoveTheReleasesDataplane(t *testing.T) {
 		labtest.Check(t, node.StartAgent())
 		r.awaitHolder(node)
 		r.stopAgent(node)
-		if r.kernelState(node).ARPIgnore == bare.ARPIgnore {
+		if maps.Equal(r.kernelState(node).ARPSysctls, bare.ARPSysctls) {
 			t.Fatal("the agent changed no sysctl, so there is none to restore")
 		}
 		r.run(node, present, command)

@@ -12,6 +12,8 @@ import (
 	"github.com/cilium/ebpf/link"
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/nftables"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
@@ -23,19 +25,18 @@ type kernelState struct {
 	// Pins has every path among the pins.
 	Pins []string
 	// Maps and Programs are by the name of the pin.
-	Maps      map[string]ebpf.MapID
-	Programs  map[string]ebpf.ProgramID
-	NFTables  []string
-	ARPIgnore string
+	Maps       map[string]ebpf.MapID
+	Programs   map[string]ebpf.ProgramID
+	NFTables   []string
+	ARPSysctls map[string]string
+	VIPRoutes  []string
 }
 
 func (r *rig) kernelState(node *fleet.Node) kernelState {
 	r.t.Helper()
-	state := kernelState{Maps: map[string]ebpf.MapID{}, Programs: map[string]ebpf.ProgramID{}}
+	state := kernelState{Maps: map[string]ebpf.MapID{}, Programs: map[string]ebpf.ProgramID{}, ARPSysctls: map[string]string{}}
 	labtest.Check(r.t, node.Do(func() error {
-		arpIgnore, err := os.ReadFile("/proc/sys/net/ipv4/conf/" + node.NIC(0).Name() + "/arp_ignore")
-		state.ARPIgnore = string(arpIgnore)
-		return errors.Join(err, state.addPins(), state.addNFTables())
+		return errors.Join(state.addPins(), state.addNFTables(), state.addARPSysctls(), state.addVIPRoutes())
 	}))
 	return state
 }
@@ -89,6 +90,26 @@ func (s *kernelState) addNFTables() error {
 		s.NFTables = append(s.NFTables, fmt.Sprint(table.Family, " ", table.Name))
 	}
 	slices.Sort(s.NFTables)
+	return err
+}
+
+func (s *kernelState) addARPSysctls() error {
+	paths, err := filepath.Glob("/proc/sys/net/ipv4/conf/*/arp_*")
+	errs := []error{err}
+	for _, path := range paths {
+		value, err := os.ReadFile(path)
+		s.ARPSysctls[path], errs = string(value), append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
+func (s *kernelState) addVIPRoutes() error {
+	routes, err := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	for _, route := range routes {
+		if route.Dst != nil && (route.Dst.IP.Equal(fleet.VIP.AsSlice()) || route.Dst.IP.Equal(fleet.VIP6.AsSlice())) {
+			s.VIPRoutes = append(s.VIPRoutes, route.String())
+		}
+	}
 	return err
 }
 

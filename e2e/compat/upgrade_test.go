@@ -37,7 +37,9 @@ func (r *rig) expectCarriedOver(node *fleet.Node, before, after loader.Dump) {
 	if after.Identity.Instance != before.Identity.Instance {
 		lost("its instance", before.Identity)
 	}
-	if after.Memo.Drained != before.Memo.Drained || !slices.Equal(after.Memo.Sysctls, before.Memo.Sysctls) {
+	// Both versions change the sysctls of the VIPs' interface. They may differ about others.
+	ofNIC := func(saved loader.SysctlsDump) bool { return saved.Interface.Name == node.NIC(0).Name() }
+	if after.Memo.Drained != before.Memo.Drained || find(after.Memo.Sysctls, ofNIC) != find(before.Memo.Sysctls, ofNIC) {
 		lost("its memo", before.Memo)
 	}
 	for reason, count := range before.Counters.Reasons {
