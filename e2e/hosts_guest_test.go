@@ -51,7 +51,10 @@ func TestBondThatSendsFromSeveralMACsIsRefused(t *testing.T) {
 			d.onLink(node.Host, "bond0", flushAddresses, func(netlink.Link) error { return netlink.LinkAdd(vlan) })
 			d.addLink(node.Host, bridge)
 			d.onLink(node.Host, "vlan7", enslaveTo(bridge))
+			d.onLink(node.Host, "br0", netlink.LinkSetDown)
 		}
+		// The state of an interface that is up settles in its own time, and would show in the footprint.
+		d.onLink(node.Host, "bond0", netlink.LinkSetDown)
 		d.expectRefusal(node, `the bond "bond0" is in `+mode.String()+" mode", "use active-backup or 802.3ad")
 	}
 }
