@@ -14,7 +14,7 @@ import (
 var configBlock = regexp.MustCompile("(?s)```yaml\n(vips:.*?)```")
 
 func TestDocumentedConfigsInstall(t *testing.T) {
-	for _, page := range []string{"systemd.md", "migrating.md"} {
+	for _, page := range []string{"systemd.md", "migrating.md", "cnis.md"} {
 		blocks := configBlock.FindAllSubmatch(labtest.Must(os.ReadFile("../docs/"+page))(t), -1)
 		if len(blocks) == 0 {
 			t.Errorf("%s shows no config", page)

@@ -5,7 +5,6 @@ package kubernetes
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -40,6 +39,7 @@ func (c *cluster) testPodPorts(t *testing.T) {
 	first := c.masters[0]
 	first.apply(t, render(t, "web.yaml", pauseImage))
 	first.await(t, "kubectl rollout status --timeout=20s daemonset/web")
+	c.awaitWeb(t)
 	insiders := []place{first, startPod(t, first, first), c.worker, startPod(t, first, c.worker)}
 	c.servePodPorts(t)
 
@@ -53,6 +53,19 @@ func (c *cluster) testPodPorts(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// awaitWeb waits until each master's rules lead to a pod, so that what fails at the VIP afterwards is xdplb's fault.
+func (c *cluster) awaitWeb(t *testing.T) {
+	t.Helper()
+	for _, m := range c.masters {
+		for _, port := range podPorts {
+			await(t, func() error {
+				_, err := c.client.askWeb(t.Context(), netip.AddrPortFrom(m.Addr(), port.targetPort))
+				return err
+			})
+		}
 	}
 }
 
@@ -81,14 +94,14 @@ func (c *cluster) requireBalanced(t *testing.T, port podPort) {
 	const requests = 60
 	served := map[string]int{}
 	for range requests {
-		podNode, source := c.client.askWeb(t, port.address())
+		answer := labtest.Must(c.client.askWeb(t.Context(), port.address()))(t)
 		switch {
-		case source == c.client.Addr():
-			served[podNode]++
+		case answer.source == c.client.Addr():
+			served[answer.node]++
 		case slices.Contains(port.keepsClientIn, c.ProxyMode):
-			t.Fatalf("the pod on %s sees the client at %s", podNode, source)
+			t.Fatalf("the pod on %s sees the client at %s", answer.node, answer.source)
 		default: // A master that hides the client may choose a pod on any node.
-			served[c.masterWith(t, source).Name()]++
+			served[c.masterWith(t, answer.source).Name()]++
 		}
 	}
 	if len(served) != len(c.masters) {
@@ -106,18 +119,30 @@ func (c *cluster) masterWith(t *testing.T, address netip.Addr) *node {
 	return c.masters[i]
 }
 
-// askWeb returns the node of the web pod that answers at address, and the source that the pod sees.
-func (c *client) askWeb(t *testing.T, address netip.AddrPort) (podNode string, source netip.Addr) {
-	t.Helper()
+// A webAnswer has the node of the pod that answered, and the source that it saw.
+type webAnswer struct {
+	node   string
+	source netip.Addr
+}
+
+func (c *client) askWeb(ctx context.Context, address netip.AddrPort) (webAnswer, error) {
 	web := http.Client{Timeout: dialTimeout, Transport: &http.Transport{
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.Dial(ctx, "tcp", address) },
 		DisableKeepAlives: true,
 	}}
-	request := labtest.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address.String(), nil))(t)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address.String(), nil)
+	if err != nil {
+		return webAnswer{}, err
+	}
 	response, err := web.Do(request)
-	labtest.Check(t, err)
+	if err != nil {
+		return webAnswer{}, err
+	}
 	defer response.Body.Close()
-	answer := labtest.Must(io.ReadAll(response.Body))(t)
-	podNode, seen, _ := strings.Cut(strings.TrimSpace(string(answer)), " ")
-	return podNode, labtest.Must(netip.ParseAddr(seen))(t)
+	var node, seen string
+	if _, err := fmt.Fscanln(response.Body, &node, &seen); err != nil {
+		return webAnswer{}, fmt.Errorf("read the answer from %s: %w", address, err)
+	}
+	source, err := netip.ParseAddr(seen)
+	return webAnswer{node: node, source: source}, err
 }
