@@ -40,6 +40,7 @@ func TestSystemdUnit(t *testing.T) {
 		return err
 	})
 	defer conn.Close()
+	server.run(t, "xdplb downgrade") // so that its maps are converted, and converted back, inside the sandbox
 	for _, n := range []*node{server, bare} {
 		n.run(t, "systemctl reload xdplb && systemctl stop xdplb")
 		requireMentions(t, "the dataplane without an agent", n.run(t, "xdplb maps dump"), "10.0.0.10")
@@ -48,6 +49,8 @@ func TestSystemdUnit(t *testing.T) {
 		n.await(t, "xdplb status")
 		labtest.Check(t, greet(conn))
 	}
+
+	server.run(t, "grep 'ready for the last release' /var/log/xdplb.log")
 
 	labtest.Check(t, bare.PowerOff())
 	bare.powerOn(t)
