@@ -28,9 +28,9 @@ func isEchoToVIP(probe plan.Endpoint) bool {
 	return probe.Address == lockstepService.Addr() && !isTry(probe)
 }
 
-// rolesOf returns those that one member's table gives another.
-func (l *lockstep) rolesOf(member, in int) table.Roles {
-	for _, backend := range l.plans[in].Table.VIPs[0].Services[0].Backends {
+// rolesOf returns those that the first member's table gives another.
+func (l *lockstep) rolesOf(member int) table.Roles {
+	for _, backend := range l.plans[0].Table.VIPs[0].Services[0].Backends {
 		if backend.Member == l.plans[member].Report.ID {
 			return backend.Roles
 		}
@@ -40,7 +40,7 @@ func (l *lockstep) rolesOf(member, in int) table.Roles {
 
 func (l *lockstep) expectRoles(t *testing.T, when string, member int, want table.Roles) {
 	t.Helper()
-	if got := l.rolesOf(member, 0); got != want {
+	if got := l.rolesOf(member); got != want {
 		t.Errorf("%s, member %d has the roles %05b, want %05b", when, member, got, want)
 	}
 }
@@ -134,7 +134,7 @@ func TestSuspectMembersAreOfferedSYNsOnlyIfNoLiveOneListens(t *testing.T) {
 	l.seen[0].Backends[lockstepService] = plan.Backend{Checked: true}
 	l.run(probeInterval)
 	l.expectRoles(t, "once it does not", 1, table.MayOwn|table.Fallback)
-	if state := l.rolesOf(1, 0).State(); state != table.StateSuspect {
+	if state := l.rolesOf(1).State(); state != table.StateSuspect {
 		t.Errorf("a dump would call it %s", state)
 	}
 }
@@ -199,8 +199,8 @@ func TestForwardingDirectLeavesOutAMemberThatOnlyARouterReaches(t *testing.T) {
 			l.seen[0].Hops = map[netip.Addr]table.MAC{member.VIPs[0].Address: {2, 0xfe, 0, 0, 0, 1}}
 			l.loses = func(probe plan.Endpoint) bool { return !onSegment && probe.MAC == member.VIPs[0].MAC }
 			for range time.Second / probeInterval {
-				if l.run(probeInterval); !onSegment && l.rolesOf(1, 0)&^table.MayOwn != 0 {
-					t.Fatalf("it has the roles %05b", l.rolesOf(1, 0))
+				if l.run(probeInterval); !onSegment && l.rolesOf(1)&^table.MayOwn != 0 {
+					t.Fatalf("it has the roles %05b", l.rolesOf(1))
 				}
 			}
 			roles, unreachable := table.Roles(0), []table.MemberID{member.ID}

@@ -172,7 +172,7 @@ func TestAHolderThatSleptThroughATakeoverLooksBeforeItClaims(t *testing.T) {
 	l.run(probeInterval)
 	l.seen[0].Rivals = nil
 	for range 10 {
-		if holds() && l.rolesOf(2, 0)&table.Ready != 0 {
+		if holds() && l.rolesOf(2)&table.Ready != 0 {
 			t.Fatal("it holds the VIP, and sends connections to a dead member")
 		}
 		l.run(probeInterval)

@@ -140,18 +140,7 @@ func (v *vipState) fillView(view *VIPView, members []participant) {
 		service := ServiceView{Name: described.Name, Port: described.Port, Configured: configured, Backends: []BackendView{}}
 		for _, member := range members {
 			if report, has := member.vip.service(described.Port); has && report.Reason != reasonUnlisted {
-				backend := member.backendView(report)
-				backend.Path, backend.PathReason = member.path, v.whyNAT(member)
-				if member.path == "" && backend.State == table.StateReady {
-					backend.State, backend.Reason = table.StateDraining, "its path is being tested"
-				}
-				if member.path == PathNAT && backend.Listening && !member.takesNAT(report) {
-					backend.State, backend.Reason, backend.Listening = table.StateDraining, "NAT needs it to listen on its address beside the VIP", false
-				}
-				if member.path == PathNone && backend.Listening {
-					backend.State, backend.Reason, backend.Listening = table.StateDraining, "direct return does not reach its subnet", false
-				}
-				service.Backends = append(service.Backends, backend)
+				service.Backends = append(service.Backends, v.viewByPath(member, report))
 			}
 		}
 		for _, listed := range v.machines[described.Port] {
@@ -163,6 +152,22 @@ func (v *vipState) fillView(view *VIPView, members []participant) {
 		}
 		view.Services = append(view.Services, service)
 	}
+}
+
+// viewByPath describes a backend as far as this node can reach it.
+func (v *vipState) viewByPath(member participant, report ServiceReport) BackendView {
+	backend := member.backendView(report)
+	backend.Path, backend.PathReason = member.path, v.whyNAT(member)
+	if member.path == "" && backend.State == table.StateReady {
+		backend.State, backend.Reason = table.StateDraining, "its path is being tested"
+	}
+	if member.path == PathNAT && backend.Listening && !member.takesNAT(report) {
+		backend.State, backend.Reason, backend.Listening = table.StateDraining, "NAT needs it to listen on its address beside the VIP", false
+	}
+	if member.path == PathNone && backend.Listening {
+		backend.State, backend.Reason, backend.Listening = table.StateDraining, "direct return does not reach its subnet", false
+	}
+	return backend
 }
 
 func (v *vipState) memberView(m participant) MemberView {

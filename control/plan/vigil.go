@@ -73,9 +73,7 @@ func (v *vipState) review(now time.Time, goneAfter time.Duration, seen Observati
 		foreseen := before.reach == reachSuspect && current.reach == reachGone && !peer.superseded && v.mayBeCutOff()
 		found.upheaval = found.upheaval || current != before && !foreseen && !seen.Stopping
 
-		if before.id.IsValid() && before.id != current.id {
-			found.deaths = append(found.deaths, v.deathOfAddress(peer, before.id.Addr))
-		}
+		found.deaths = append(found.deaths, v.deathOfAddress(peer, before.id)...)
 		switch {
 		case current.reach == reachGone && before.reach != reachGone:
 			found.deaths = append(found.deaths, v.death(peer))
@@ -132,18 +130,21 @@ func (v *vipState) death(dead *peer) Death {
 	return death
 }
 
-// deathOfAddress has the targets at an address that a live member has lost. It names no instance, since
-// the member's connections through the VIP go on.
-func (v *vipState) deathOfAddress(renamed *peer, lost netip.Addr) Death {
-	death := Death{VIP: v.config.Address}
-	// Another member may have been given it already.
-	if slices.ContainsFunc(v.peers, func(p *peer) bool { return p.isAt(lost) }) || lost == v.segment.Address {
-		return death
+// deathOfAddress returns a Death with the targets at a member's earlier ID, if it has just lost that address.
+// It names no instance, since the member's connections through the VIP go on.
+func (v *vipState) deathOfAddress(member *peer, earlier table.MemberID) []Death {
+	if !earlier.IsValid() || earlier == member.id() {
+		return nil
 	}
-	for _, service := range renamed.vip.Services {
+	reused := earlier.Addr == v.segment.Address || slices.ContainsFunc(v.peers, func(p *peer) bool { return p.isAt(earlier.Addr) })
+	if reused {
+		return nil
+	}
+	death := Death{VIP: v.config.Address}
+	for _, service := range member.vip.Services {
 		if service.Target.IsValid() {
-			death.Targets = append(death.Targets, netip.AddrPortFrom(lost, service.Target.Port()))
+			death.Targets = append(death.Targets, netip.AddrPortFrom(earlier.Addr, service.Target.Port()))
 		}
 	}
-	return death
+	return []Death{death}
 }
