@@ -21,7 +21,7 @@ type hostFirewall struct {
 	programs []string
 	// start leaves it running on every node, with its defaults.
 	start func(deployment)
-	// open and reload are scripts. The first is the one in docs/networks.md, with port 8443 added.
+	// open and reload are scripts. The first is the one in docs/netfilter.md, with port 8443 added.
 	open, reload string
 }
 
@@ -29,16 +29,14 @@ var hostFirewalls = map[string]hostFirewall{
 	"firewalld": {
 		programs: []string{"firewalld", "firewall-cmd", "dbus-daemon"},
 		start:    deployment.startFirewalld,
-		open: `firewall-cmd --permanent --add-port=6443/tcp --add-port=8443/tcp --add-port=7460/tcp --add-port=7460-7461/udp
-			firewall-cmd --reload`,
-		reload: "firewall-cmd --reload",
+		open:     "firewall-cmd --permanent --add-port={6443/tcp,8443/tcp,7460/tcp,7460/udp,7461/udp} && firewall-cmd --reload",
+		reload:   "firewall-cmd --reload",
 	},
 	"ufw": {
 		programs: []string{"ufw"},
 		start:    func(d deployment) { d.runEverywhere("ufw --force enable") },
-		open: `ufw allow 6443,8443,7460/tcp
-			ufw allow 7460:7461/udp`,
-		reload: "ufw reload",
+		open:     "ufw allow 6443,8443,7460/tcp && ufw allow 7460,7461/udp",
+		reload:   "ufw reload",
 	},
 }
 
@@ -113,7 +111,7 @@ func (d deployment) runEverywhere(script string) {
 	d.t.Helper()
 	var shells []*lab.Process
 	for _, node := range d.Nodes {
-		shells = append(shells, labtest.Must(node.Host.Start(lab.Cmd("sh", "-ec", script)))(d.t))
+		shells = append(shells, labtest.Must(node.Host.Start(lab.Cmd("bash", "-c", script)))(d.t))
 	}
 	for i, shell := range shells {
 		if result := labtest.Must(shell.Wait(d.t.Context()))(d.t); result.ExitCode != 0 {

@@ -124,15 +124,19 @@ func (s *saboteur) begin(ctx context.Context, f fault) (end func() error, err er
 	return nil, errors.New("no such fault")
 }
 
-// stopForOtherBuild stops the agent as the manual says. The other build counts as the older one.
-func (s *saboteur) stopForOtherBuild(ctx context.Context, node *fleet.Node) (err error) {
-	if node.Binary == binary {
-		err = command(ctx, node, "downgrade")
-		node.Binary = s.otherBuild
-	} else {
-		node.Binary = binary
+// stopForOtherBuild readies a node for the build that it does not run. The other build counts as the older one.
+func (s *saboteur) stopForOtherBuild(ctx context.Context, node *fleet.Node) error {
+	// The agent stops first, since one that is still starting would convert the maps forward again.
+	if err := errors.Join(running(node), terminate(ctx, node)); err != nil {
+		return err
 	}
-	return errors.Join(err, running(node), terminate(ctx, node))
+	if node.Binary != binary {
+		node.Binary = binary
+		return nil
+	}
+	err := command(ctx, node, "downgrade")
+	node.Binary = s.otherBuild
+	return err
 }
 
 func (s *saboteur) hosts(g group) (hosts []*lab.Host) {
