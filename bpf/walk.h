@@ -9,6 +9,7 @@
 
 #include "nat.h"
 #include "ownership.h"
+#include "walked.h"
 
 // One bit for each step of a walk, the first step lowest.
 typedef __u32 steps_t;
@@ -62,8 +63,16 @@ static __always_inline bool suffices(enum stake stake, __u32 step)
 	return stake >= (step & MARK_SECOND_PASS ? STAKE_WEAK : STAKE_STRONG);
 }
 
-static __always_inline enum verdict take(const struct flow *flow)
+// Keeps a SYN from the relay. A steered service needs that as its last resort.
+static __always_inline void keep_for_backend(const struct flow *flow, const struct service *service)
 {
+	if (flow->syn && !service->steered)
+		note_walked(syn_digest(flow->client, flow->family, flow->client_port, flow->port));
+}
+
+static __always_inline enum verdict take(const struct flow *flow, const struct service *service)
+{
+	keep_for_backend(flow, service);
 	return counted(DELIVER, flow->syn ? REASON_ACCEPTED : REASON_DELIVERED);
 }
 
@@ -114,7 +123,7 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 	enum stake stake = stake_in(packet, datagram, flow, service);
 
 	if (suffices(stake, datagram->ttl & MARK_STEP))
-		return take(flow);
+		return take(flow, service);
 	if (mac_is_multicast(&packet->ethernet->source))
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 
@@ -136,6 +145,7 @@ static __always_inline enum verdict give_up(const struct datagram *datagram, con
 		return counted(DROP, REASON_DROP_SUSPECT);
 	if (!flow->tcp)
 		return counted(DROP, REASON_DROP_STRAY_ICMP);
+	keep_for_backend(flow, service);
 	if (flow->syn)
 		return counted(PASS, REASON_REFUSED);
 	set_ttl(datagram, HIGHEST_MARK);
@@ -163,7 +173,7 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 		}
 		if (mine) {
 			count_sent(packet, flow, self);
-			return take(flow);
+			return take(flow, service);
 		}
 		if (!steps)
 			return give_up(datagram, flow, service, row);

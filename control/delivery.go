@@ -2,12 +2,12 @@ package control
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 
-	"go.uber.org/zap"
-
 	"github.com/xdplb/xdplb/control/backend"
+	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/internal/relay"
@@ -22,12 +22,15 @@ type delivery struct {
 	relay *relay.Relay
 }
 
-func newDelivery(log *zap.Logger, onRepair func(what string)) delivery {
-	return delivery{rules: netfilter.NewKeeper(log, onRepair), relay: relay.New()}
+func newDelivery(n *node, onRepair func(what string)) delivery {
+	return delivery{rules: netfilter.NewKeeper(n.log, onRepair), relay: relay.New(n.dataplane)}
 }
 
-func (d delivery) follow(t table.Table, own plan.Report) {
+func (d delivery) follow(t table.Table, own plan.Report, sites host.Sites) {
 	vips, routes := planDelivery(t, own)
+	for i := range vips {
+		vips[i].OnBridge = sites[vips[i].Address].Interface.Kind == "bridge"
+	}
 	d.rules.VIPs.Put(vips)
 	d.relay.Routes.Put(routes)
 }
@@ -98,6 +101,9 @@ func (d delivery) warnings(census backend.Census) []string {
 	found.set("rules", d.rules.Problem())
 	found.set("relay", d.relay.Problem())
 	warnings := found.warnings()
+	if census.Incomplete != nil {
+		warnings = append(warnings, fmt.Sprintf("connections that netfilter translates are not counted, and their clients are not told if this node dies, because %v: load it", census.Incomplete))
+	}
 	if census.Translated > 0 && !loader.AsksConntrack() {
 		warnings = append(warnings, "netfilter redirects a service's connections here, and unless this node is the holder they fail, "+
 			"because its dataplane can't ask conntrack: "+netfilter.ConntrackRemedy)

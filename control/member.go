@@ -74,7 +74,7 @@ func newMember(n *node) *member {
 		scans:      mailbox.New[scan](),
 		repairs:    make(chan string, 16),
 	}
-	m.delivery = newDelivery(n.log, m.noteRepair)
+	m.delivery = newDelivery(n, m.noteRepair)
 	return m
 }
 

@@ -98,7 +98,7 @@ func (m *member) apply(ctx context.Context, next plan.Plan, seen plan.Observatio
 		return false, err
 	}
 	if changed || m.served == nil {
-		m.delivery.follow(next.Table, next.Report)
+		m.delivery.follow(next.Table, next.Report, m.sites)
 		if err := m.serve(next.Table); err != nil {
 			return false, err
 		}

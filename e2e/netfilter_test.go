@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -254,6 +256,9 @@ func TestAGuestOnTheHoldersBridgeReachesEveryMaster(t *testing.T) {
 			streams = append(streams, d.streamsTo(guest, 443)...)
 			d.awaitSpread(d.Nodes, streams...)
 			d.expectNoLoss(streams...)
+			if labtest.Must(holder.Status(t.Context()))(t).Relayed > 0 { // Older kernels need no relay for the targetPort.
+				d.awaitWarning(holder, "bridge under br_netfilter")
+			}
 			d.cutPower(others[0], streams...)
 		})
 	}
@@ -294,7 +299,7 @@ func TestATranslatedPortOutlastsTheHostsFirstNATRule(t *testing.T) {
 		if rules := d.nft(node, "list ruleset"); strings.Contains(rules, "type nat") {
 			t.Fatalf("xdplb turned NAT on:\n%s", rules)
 		}
-		d.nft(node, "table inet pods { chain out { type nat hook postrouting priority 100; ip saddr 10.244.0.0/16 masquerade; }; }")
+		d.nft(node, "table ip pods { chain out { type nat hook postrouting priority 100; ip saddr 10.244.0.0/16 masquerade; }; }")
 	}
 	d.awaitSpread(d.Nodes, before...)
 
@@ -309,14 +314,39 @@ func TestATranslatedPortOutlastsTheHostsFirstNATRule(t *testing.T) {
 		})
 	}
 	d.stopWithoutLoss(before...)
+	if tables := d.nft(d.Nodes[0], "list tables"); strings.Contains(tables, "ip6") {
+		t.Errorf("NAT in IPv4 turned it on in IPv6:\n%s", tables)
+	}
+}
+
+// receivesUDP reports whether a datagram to one of the node's addresses arrives there.
+func (d deployment) receivesUDP(client *lab.Pod, node *fleet.Node, address netip.Addr) bool {
+	d.t.Helper()
+	const port = 5353
+	labtest.Check(d.t, node.OpenPorts(lab.UDP, port))
+	var server *net.UDPConn
+	labtest.Check(d.t, node.Do(func() (err error) {
+		server, err = net.ListenUDP("udp", &net.UDPAddr{Port: port})
+		return err
+	}))
+	defer server.Close()
+
+	conn := labtest.Must(client.Dial(d.t.Context(), "udp", netip.AddrPortFrom(address, port)))(d.t)
+	defer conn.Close()
+	labtest.Must(conn.Write([]byte{0}))(d.t)
+	labtest.Check(d.t, server.SetDeadline(time.Now().Add(time.Second)))
+	_, err := server.Read(make([]byte, 1))
+	return err == nil
 }
 
 func TestOtherPortsAreDroppedOnRequest(t *testing.T) {
 	const ssh = 22
-	inEveryMode(t, "otherPorts: drop", func(t *testing.T, d deployment) {
+	inEveryMode(t, "otherPorts: drop, services: [{port: 6443}, {port: 443, targetPort: 7443}]", func(t *testing.T, d deployment) {
 		node := d.addNodes(2)[0]
 		d.listen(ssh, d.Nodes...)
-		pod := labtest.Must(node.AddPod("curious", node.PodAddrs(0)...))(t)
+		d.listen(boundPort, d.Nodes...)
+		pod := labtest.Must(node.AddPod("curious", node.PodAddrs(1)...))(t)
+		d.publishPod(node)
 		d.launch(d.Nodes...)
 		d.awaitPaths(node, fleet.API, "", d.Nodes[1])
 
@@ -341,6 +371,21 @@ func TestOtherPortsAreDroppedOnRequest(t *testing.T) {
 			}
 		}
 		expectClosed()
+		// Administrators save the whole ruleset, and load it again.
+		saved := d.nft(node, "list ruleset")
+		d.nft(node, "flush ruleset\n%s", saved)
+		expectClosed()
+		for _, vip := range bothVIPs {
+			expect(pod, addressLike(node, vip), hostPort, workload.None)
+			expect(pod, vip, hostPort, workload.Timeout)
+			if !d.receivesUDP(pod, node, addressLike(node, vip)) || d.receivesUDP(pod, node, vip) {
+				t.Errorf("UDP should reach the node's own address, and not %s", vip)
+			}
+			// The connect hook must not send a pod to a port that is closed.
+			if attempt := labtest.Must(workload.RequestProcess(pod, workload.RequestConfig{Target: netip.AddrPortFrom(vip, 443)}))(t); !attempt.OK() {
+				t.Errorf("a pod's connection to a targetPort: %s", attempt)
+			}
+		}
 		for _, node := range d.Nodes {
 			d.nft(node, "flush ruleset")
 		}

@@ -335,6 +335,7 @@ const (
 	bpfMapRowSets          = "row_sets"
 	bpfMapSteerings        = "steerings"
 	bpfMapTables           = "tables"
+	bpfMapWalkedSyns       = "walked_syns"
 	bpfProgXdplbConnect4   = "xdplb_connect4"
 	bpfProgXdplbConnect6   = "xdplb_connect6"
 	bpfProgXdplbPeer4      = "xdplb_peer4"
@@ -418,6 +419,7 @@ type bpfMapSpecs struct {
 	RowSets     *ebpf.MapSpec `ebpf:"row_sets"`
 	Steerings   *ebpf.MapSpec `ebpf:"steerings"`
 	Tables      *ebpf.MapSpec `ebpf:"tables"`
+	WalkedSyns  *ebpf.MapSpec `ebpf:"walked_syns"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -465,6 +467,7 @@ type bpfMaps struct {
 	RowSets     *ebpf.Map `ebpf:"row_sets"`
 	Steerings   *ebpf.Map `ebpf:"steerings"`
 	Tables      *ebpf.Map `ebpf:"tables"`
+	WalkedSyns  *ebpf.Map `ebpf:"walked_syns"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -483,6 +486,7 @@ func (m *bpfMaps) Close() error {
 		m.RowSets,
 		m.Steerings,
 		m.Tables,
+		m.WalkedSyns,
 	)
 }
 

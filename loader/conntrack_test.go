@@ -6,12 +6,11 @@ import (
 	"net"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
-
-	"github.com/xdplb/xdplb/lab/labtest"
 )
 
 // redirectPort has netfilter turn this namespace's connections from one port to another, until the test ends.
@@ -64,24 +63,25 @@ func TestTranslatedConnectionIsFoundInConntrack(t *testing.T) {
 }
 
 // divertTo starts a relay's listener, and gives it a service's connections.
-func divertTo(t *testing.T, f family, service netip.AddrPort) (*Diverter, net.Listener) {
+func divertTo(t *testing.T, d *Dataplane, f family, service netip.AddrPort) (*Diverter, *net.TCPListener) {
 	t.Helper()
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
-	relay := must(config.Listen(t.Context(), "tcp", f.endpoint(hostSelf, 0).String()))
-	diverter, err := NewDiverter()
+	relay := must(config.Listen(t.Context(), "tcp", f.endpoint(hostSelf, 0).String())).(*net.TCPListener)
+	check(t, relay.SetDeadline(time.Now().Add(patience)))
+	diverter, err := d.NewDiverter()
 	check(t, err)
 	t.Cleanup(func() { _, _ = diverter.Close(), relay.Close() })
-	check(t, diverter.Divert(service, relay.(*net.TCPListener)))
+	check(t, diverter.Divert(service, relay))
 	return diverter, relay
 }
 
 func TestDiverter(t *testing.T) {
-	labtest.RequireRoot(t)
+	d := create(t)
 	for _, f := range families {
 		service := f.endpoint(hostVIP, freshPort())
 		backend := listen(t, service)
-		diverter, relay := divertTo(t, f, service)
+		diverter, relay := divertTo(t, d, f, service)
 		expectAcceptedBy := func(listener net.Listener) {
 			defer must(net.Dial("tcp", service.String())).Close()
 			accepted := must(listener.Accept())
@@ -95,13 +95,28 @@ func TestDiverter(t *testing.T) {
 	}
 }
 
+func TestTheRelayLeavesAloneWhatTheWalkGaveToTheBackend(t *testing.T) {
+	everywhere(t, func(t *testing.T, r *rig) {
+		service := r.service(freshPort(), 0, ready)
+		service.Accepting, service.Peers = false, []netip.AddrPort{r.endpoint(hostSelf+1, service.Port)}
+		r.serve(t, service)
+		backend := listen(t, service.Target)
+		_, relay := divertTo(t, r.Dataplane, r.family, service.Target)
+
+		walked, other := r.segment(20000, service.Port).asSYN().sent(hostSelf+1, hostSelf, markTry+8), r.segment(20001, service.Port)
+		r.expect(t, "a SYN in the second pass", walked.bytes(), taken(walked))
+		open(t, backend, walked, established)
+		open(t, relay, other, established)
+	})
+}
+
 func TestTheRelayCountsAsAListenerOnlyForARedirectedBackend(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
 		service := r.service(freshPort(), 0, ready)
 		service.Accepting, service.Peers = false, []netip.AddrPort{r.endpoint(hostSelf+1, service.Port)}
 		syn := r.segment(20000, service.Port).asSYN().sent(hostSelf+1, hostSelf, markTry+8)
 		missed := transmitted(syn.sent(hostSelf, hostSelf+1, markMiss+8).bytes(), "miss_no_listener")
-		diverter, _ := divertTo(t, r.family, syn.to)
+		diverter, _ := divertTo(t, r.Dataplane, r.family, syn.to)
 		r.serve(t, service)
 		r.expect(t, "a SYN for a dead backend", syn.bytes(), missed)
 

@@ -132,6 +132,7 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapRowSets:     &m.RowSets,
 		bpfMapSteerings:   &m.Steerings,
 		bpfMapTables:      &m.Tables,
+		bpfMapWalkedSyns:  &m.WalkedSyns,
 	}
 }
 

@@ -22,22 +22,24 @@ type Diverter struct {
 	link    link.Link
 }
 
-// NewDiverter returns one that diverts nothing yet.
-func NewDiverter() (*Diverter, error) {
+// NewDiverter returns one that diverts nothing yet, and never a SYN that the dataplane has kept for a
+// backend at the VIP and port. It may be called from any goroutine.
+func (d *Dataplane) NewDiverter() (*Diverter, error) {
 	namespace, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {
 		return nil, err
 	}
 	defer namespace.Close()
 
-	d := new(Diverter)
-	if err := loadDivertObjects(&d.objects, nil); err != nil {
+	diverter := new(Diverter)
+	options := &ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{divertMapWalkedSyns: d.maps.WalkedSyns}}
+	if err := loadDivertObjects(&diverter.objects, options); err != nil {
 		return nil, explainLoad("load program "+divertProgXdplbDivert, err)
 	}
-	if d.link, err = link.AttachNetNs(int(namespace.Fd()), d.objects.XdplbDivert); err != nil {
-		return nil, errors.Join(fmt.Errorf("attach to the search for listeners: %w", err), d.objects.Close())
+	if diverter.link, err = link.AttachNetNs(int(namespace.Fd()), diverter.objects.XdplbDivert); err != nil {
+		return nil, errors.Join(fmt.Errorf("attach to the search for listeners: %w", err), diverter.objects.Close())
 	}
-	return d, nil
+	return diverter, nil
 }
 
 // Divert gives a service's new connections to a plain TCP listener of its family.

@@ -17,6 +17,7 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	divertMapDiversions   = "diversions"
+	divertMapWalkedSyns   = "walked_syns"
 	divertProgXdplbDivert = "xdplb_divert"
 )
 
@@ -70,6 +71,7 @@ type divertProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type divertMapSpecs struct {
 	Diversions *ebpf.MapSpec `ebpf:"diversions"`
+	WalkedSyns *ebpf.MapSpec `ebpf:"walked_syns"`
 }
 
 // divertVariableSpecs contains global variables before they are loaded into the kernel.
@@ -99,11 +101,13 @@ func (o *divertObjects) Close() error {
 // It can be passed to loadDivertObjects or ebpf.CollectionSpec.LoadAndAssign.
 type divertMaps struct {
 	Diversions *ebpf.Map `ebpf:"diversions"`
+	WalkedSyns *ebpf.Map `ebpf:"walked_syns"`
 }
 
 func (m *divertMaps) Close() error {
 	return _DivertClose(
 		m.Diversions,
+		m.WalkedSyns,
 	)
 }
 

@@ -2,8 +2,10 @@ package backend
 
 import (
 	"errors"
+	"maps"
 	"net/netip"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,6 +34,8 @@ type Census struct {
 	Sockets, Open map[netip.AddrPort]int
 	// Translated counts those among them that the host's netfilter leads to another port or address.
 	Translated int
+	// Incomplete says why translated connections could not be counted, although there have been some.
+	Incomplete error
 	// Flows counts the connections under NAT in every state. Open and Lists include the open ones.
 	Flows map[netip.AddrPort]int
 	// Lists has the open ones whose clients are on other machines, by VIP.
@@ -59,6 +63,7 @@ func (c Census) TotalOpen() (total int) {
 
 type censusTaker struct {
 	dataplane *loader.Dataplane
+	conntrack netfilter.Conntrack
 
 	last         Census
 	lastAccepted uint64
@@ -82,21 +87,35 @@ func (t *censusTaker) take(vips []config.VIP, force bool) (census Census, fresh 
 	}
 	census = newCensus(addresses)
 	took, err := cpuTime(func() error {
-		return errors.Join(sockets.VisitConnections(addresses, census.addSocket), t.addTranslations(&census, addresses), t.dataplane.SweepFlows(census.addFlow))
+		return errors.Join(sockets.VisitConnections(addresses, census.addSocket), t.addTranslations(&census, vips), t.dataplane.SweepFlows(census.addFlow))
 	})
 	t.last, t.lastAccepted, t.taken, t.took = census, accepted, time.Now(), took
 	return census, true, err
 }
 
 // addTranslations spares the kernel a walk through conntrack's table where the dataplane has never found anything there.
-func (t *censusTaker) addTranslations(census *Census, vips []netip.Addr) error {
-	if found, err := t.dataplane.Translated(); err != nil || found == 0 && loader.AsksConntrack() {
+func (t *censusTaker) addTranslations(census *Census, vips []config.VIP) error {
+	found, err := t.dataplane.Translated()
+	if err != nil || found == 0 && loader.AsksConntrack() {
 		return err
 	}
-	return netfilter.VisitTranslations(vips, func(translation netfilter.Translation) {
+	err = t.conntrack.VisitTranslations(slices.Collect(maps.Keys(census.Lists)), func(translation netfilter.Translation) {
 		census.Translated++
 		census.addSocket(sockets.Connection{Local: translation.Service, Remote: translation.Client, Open: translation.Open})
 	})
+	if !errors.Is(err, netfilter.ErrNoConntrack) {
+		return err
+	}
+	if found > 0 {
+		census.Incomplete = err
+		// Any service may have some, and must keep its place in the rows.
+		for _, vip := range vips {
+			for _, service := range vip.Services {
+				census.Sockets[netip.AddrPortFrom(vip.Address, service.Port)]++
+			}
+		}
+	}
+	return nil
 }
 
 // rest is how long the last census stands.

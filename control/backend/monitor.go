@@ -70,6 +70,7 @@ func NewMonitor(dataplane *loader.Dataplane, onLatency func(time.Duration)) *Mon
 // Run watches until ctx ends.
 func (m *Monitor) Run(ctx context.Context) error {
 	defer m.checks.Close()
+	defer m.counter.conntrack.Close()
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 
@@ -173,7 +174,7 @@ func (m *Monitor) describe(targets Targets, listeners sockets.Listeners, verdict
 				Healthy:  verdict.Healthy,
 				Reason:   verdict.Reason,
 			}
-			if !backend.Listener.IsValid() && own.Is4() == vip.Address.Is4() {
+			if !backend.Listener.IsValid() && mayBeRedirected(service, vip.Address, own) {
 				probe := redirectionProbe(service, own)
 				answer, answered := verdicts[probe]
 				subjects[probe] = struct{}{}
@@ -188,6 +189,12 @@ func (m *Monitor) describe(targets Targets, listeners sockets.Listeners, verdict
 	m.checkAt = checkAt
 	m.checks.Watch(subjects)
 	return snapshot
+}
+
+// mayBeRedirected reports whether a backend without a listener could be served. Netfilter may translate
+// the service's own port, and the dataplane would then disown what it can't find in conntrack.
+func mayBeRedirected(service config.Service, vip, own netip.Addr) bool {
+	return own.Is4() == vip.Is4() && (loader.AsksConntrack() || service.TargetPort != service.Port)
 }
 
 // redirectionProbe asks whether a port without a listener takes connections all the same. The service's

@@ -95,10 +95,16 @@ func audit(ctx context.Context, vips []netip.Addr) error {
 		return client, service
 	}
 
-	errs := []error{sockets.VisitConnections(vips, add), netfilter.VisitTranslations(vips, func(t netfilter.Translation) {
+	var conntrack netfilter.Conntrack
+	defer conntrack.Close()
+	err := conntrack.VisitTranslations(vips, func(t netfilter.Translation) {
 		translations[ends{t.Service, t.Client}] = t
 		add(sockets.Connection{Local: t.Service, Remote: t.Client, Open: t.Open})
-	})}
+	})
+	if errors.Is(err, netfilter.ErrNoConntrack) {
+		err = nil // The census says so where it matters.
+	}
+	errs := []error{err, sockets.VisitConnections(vips, add)}
 	for vip, list := range lists {
 		if err := sendStrays(ctx, list, toService); err != nil {
 			errs = append(errs, fmt.Errorf("on %s: %w", vip, err))

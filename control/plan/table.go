@@ -132,11 +132,13 @@ func (v *vipState) localTarget(port uint16) netip.AddrPort {
 	if !configured {
 		return netip.AddrPortFrom(v.config.Address, port)
 	}
-	if v.redirected[port] {
-		return netip.AddrPortFrom(v.segment.Address, service.TargetPort)
-	}
 	if address, bound := v.boundTo(port); bound {
 		return netip.AddrPortFrom(address, service.TargetPort)
+	}
+	// The VIP's other ports may be closed to this node's pods, or be other services'.
+	elsewhere := v.redirected[port] || service.TargetPort != port
+	if own := v.segment.Address; elsewhere && own.IsValid() && own.Is4() == v.config.Address.Is4() {
+		return netip.AddrPortFrom(own, service.TargetPort)
 	}
 	return netip.AddrPortFrom(v.config.Address, service.TargetPort)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/mdlayher/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -46,23 +47,60 @@ type Translation struct {
 	Open bool
 }
 
-// VisitTranslations calls visit for each that its backend has answered. A kernel without conntrack has none.
-func VisitTranslations(vips []netip.Addr, visit func(Translation)) error {
+// ErrNoConntrack means that conntrack's entries can't be listed, if there are any.
+var ErrNoConntrack = errors.New("the kernel lacks the module nf_conntrack_netlink")
+
+// A Conntrack lists the kernel's entries. It keeps its socket, because closing one waits for any change
+// of rules that is under way. The zero value is ready, and it is not safe for concurrent use.
+type Conntrack struct {
+	socket *nl.NetlinkSocket
+	// refusedAt spares the kernel a search for the module at every call.
+	refusedAt time.Time
+}
+
+// Close releases the socket.
+func (c *Conntrack) Close() {
+	if c.socket != nil {
+		c.socket.Close()
+		c.socket = nil
+	}
+}
+
+// VisitTranslations calls visit for each that its backend has answered.
+func (c *Conntrack) VisitTranslations(vips []netip.Addr, visit func(Translation)) error {
+	if time.Since(c.refusedAt) < retryInterval {
+		return ErrNoConntrack
+	}
+	err := c.dump(vips, visit)
+	if err == nil || errors.Is(err, nl.ErrDumpInterrupted) {
+		return nil
+	}
+	c.Close() // Some of the answer may be unread.
+	if isUnsupported(err) {
+		c.refusedAt = time.Now()
+		return ErrNoConntrack
+	}
+	return fmt.Errorf("list conntrack's entries: %w", err)
+}
+
+func (c *Conntrack) dump(vips []netip.Addr, visit func(Translation)) (err error) {
+	if c.socket == nil {
+		if c.socket, err = nl.Subscribe(unix.NETLINK_NETFILTER); err != nil {
+			return err
+		}
+	}
 	status := binary.BigEndian.AppendUint32(nil, statusDNAT|statusSeenReply)
 	request := conntrackRequest(conntrackGet, unix.NLM_F_DUMP)
 	request.AddData(nl.NewRtAttr(nl.CTA_STATUS, status))
 	request.AddData(nl.NewRtAttr(statusMask, status))
+	request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: c.socket}}
 
-	err := request.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
+	return request.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
 		if t, ok := parseTranslation(message); ok && slices.Contains(vips, t.Service.Addr()) {
 			visit(t)
 		}
 		return true
 	})
-	if err == nil || isUnsupported(err) || errors.Is(err, nl.ErrDumpInterrupted) {
-		return nil
-	}
-	return fmt.Errorf("list conntrack's entries: %w", err)
 }
 
 func parseTranslation(message []byte) (t Translation, ok bool) {

@@ -12,19 +12,6 @@ import (
 // expressions are a part of a rule.
 type expressions []expr.Any
 
-// A family says where its header has the fields that rules look at.
-type family struct {
-	number                   byte
-	ttl, source, destination uint32
-}
-
-func familyOf(address netip.Addr) family {
-	if address.Is4() {
-		return family{number: unix.NFPROTO_IPV4, ttl: 8, source: 12, destination: 16}
-	}
-	return family{number: unix.NFPROTO_IPV6, ttl: 7, source: 8, destination: 24}
-}
-
 const register = 1
 
 func equals(value []byte) expr.Any {
@@ -41,21 +28,24 @@ func load(base expr.PayloadBase, offset uint32, size int) expr.Any {
 	return &expr.Payload{DestRegister: register, Base: base, Offset: offset, Len: uint32(size)}
 }
 
-func (f family) fieldIs(offset uint32, value []byte) expressions {
-	return expressions{meta(expr.MetaKeyNFPROTO), equals([]byte{f.number}), load(expr.PayloadBaseNetworkHeader, offset, len(value)), equals(value)}
+// inFamilyOf starts a rule in the table for both families. In one family's own table it would crash nft 1.0's listing.
+func inFamilyOf(address netip.Addr) expressions {
+	return expressions{meta(expr.MetaKeyNFPROTO), equals([]byte{byte(familyOf(address).table.Family)})}
+}
+
+func fieldIs(offset uint32, value []byte) expressions {
+	return expressions{load(expr.PayloadBaseNetworkHeader, offset, len(value)), equals(value)}
 }
 
 func from(address netip.Addr) expressions {
-	f := familyOf(address)
-	return f.fieldIs(f.source, address.AsSlice())
+	return fieldIs(familyOf(address).source, address.AsSlice())
 }
 
 func to(address netip.Addr) expressions {
-	f := familyOf(address)
-	return f.fieldIs(f.destination, address.AsSlice())
+	return fieldIs(familyOf(address).destination, address.AsSlice())
 }
 
-func (f family) ttlIs(ttl uint8) expressions { return f.fieldIs(f.ttl, []byte{ttl}) }
+func (f *family) ttlIs(ttl uint8) expressions { return fieldIs(f.ttl, []byte{ttl}) }
 
 func protocolIs(protocol byte) expressions {
 	return expressions{meta(expr.MetaKeyL4PROTO), equals([]byte{protocol})}
@@ -108,7 +98,7 @@ func translateTo(target netip.AddrPort) expressions {
 		&expr.Immediate{Register: register, Data: target.Addr().AsSlice()},
 		&expr.Immediate{Register: portRegister, Data: portBytes(target.Port())},
 		&expr.NAT{
-			Type: expr.NATTypeDestNAT, Family: uint32(familyOf(target.Addr()).number),
+			Type: expr.NATTypeDestNAT, Family: uint32(familyOf(target.Addr()).table.Family),
 			RegAddrMin: register, RegProtoMin: portRegister, Specified: true,
 		},
 	}

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/nftables"
 	"go.uber.org/zap"
 
 	"github.com/xdplb/xdplb/control/mailbox"
@@ -32,11 +31,11 @@ type Keeper struct {
 	onRepair func(what string)
 	problem  atomic.Pointer[error]
 
-	conn    *nftables.Conn // nil after an error, which may leave answers unread
+	conn    *connection // nil after an error, which may leave answers unread
 	written []chain
 	known   bool // written is what the kernel was last given
-	// natSeen stays true, because the connections that were translated need a NAT chain for as long as they last.
-	natSeen bool
+	// withNAT only grows, because the connections that were translated need a NAT chain for as long as they last.
+	withNAT []*family
 }
 
 // NewKeeper returns one that changes nothing until it is Run and given VIPs.
@@ -82,20 +81,21 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 			return err
 		}
 	}
-	if !k.natSeen && natUndoesSteering() && (steers(vips) || !k.known && k.inheritsNAT()) {
-		if k.natSeen, err = usesNAT(k.conn); err != nil {
-			return err
-		}
+	if err := k.lookForNAT(vips); err != nil {
+		return err
+	}
+	translated := k.withNAT
+	if !loader.AsksConntrack() {
+		translated = nil // The dataplane would disown what a rule translates.
 	}
 
-	// Without conntrack's word the dataplane would disown what a rule translates.
-	chains := chainsFor(vips, k.natSeen && loader.AsksConntrack())
+	chains := chainsFor(vips, translated)
 	unchanged := k.known && reflect.DeepEqual(chains, k.written)
-	if unchanged && isIntact(k.conn, chains) {
+	if unchanged && k.conn.isIntact(chains) {
 		return nil
 	}
 	k.known = false
-	if err := write(k.conn, chains); err != nil {
+	if err := k.conn.write(chains); err != nil {
 		return err
 	}
 	k.written, k.known = chains, true
@@ -105,14 +105,33 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 	return nil
 }
 
-func (k *Keeper) inheritsNAT() bool {
-	_, err := k.conn.ListChain(ownTable, steerChain.Name)
+func (k *Keeper) lookForNAT(vips []VIP) error {
+	for _, f := range []*family{ipv4, ipv6} {
+		if slices.Contains(k.withNAT, f) || !natUndoesSteering() {
+			continue
+		}
+		if matters := steers(f.among(vips)) || !k.known && k.inheritsNAT(f); !matters {
+			continue
+		}
+		found, err := f.usesNAT(k.conn)
+		if err != nil {
+			return err
+		}
+		if found {
+			k.withNAT = append(k.withNAT, f)
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) inheritsNAT(f *family) bool {
+	_, err := k.conn.ListChain(f.table, f.steerChain().Name)
 	return err == nil
 }
 
 func (k *Keeper) disconnect() {
 	if k.conn != nil {
-		_ = k.conn.CloseLasting()
+		k.conn.close()
 		k.conn = nil
 	}
 }
@@ -122,15 +141,21 @@ func (k *Keeper) disconnect() {
 func (k *Keeper) consequence(vips []VIP, err error) error {
 	const relayed = "connections for a `targetPort` or a bound listener pass through the agent, which hides their clients and ends them when it stops"
 	const modules = "load the modules nf_tables, nft_ct, nft_nat and nft_chain_nat"
+
+	needDNAT := slices.DeleteFunc(slices.Clone(vips), func(vip VIP) bool {
+		return len(steerRules(vip)) == 0 || !slices.Contains(k.withNAT, familyOf(vip.Address))
+	})
 	switch {
 	case err != nil && slices.ContainsFunc(vips, func(vip VIP) bool { return vip.DropOtherPorts }):
 		return fmt.Errorf("`otherPorts: drop` is not in force: %s: %w", modules, err)
-	case !k.natSeen || !steers(vips):
+	case len(needDNAT) == 0:
 		return nil
 	case err != nil:
 		return fmt.Errorf("%s: %s: %w", relayed, modules, err)
 	case !loader.AsksConntrack():
 		return errors.New(relayed + ": " + ConntrackRemedy)
+	case slices.ContainsFunc(needDNAT, func(vip VIP) bool { return vip.OnBridge && familyOf(vip.Address).filtersBridges() }):
+		return errors.New(relayed + ", because the VIP's interface is a bridge under br_netfilter: have the backend listen on the service's port of all addresses")
 	default:
 		return nil
 	}

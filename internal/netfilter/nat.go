@@ -26,14 +26,20 @@ func releaseUndoesSteering(release string) bool {
 	return slices.Compare(version, []int{5, 15}) < 0 || slices.Compare(version, []int{6, 7}) >= 0
 }
 
-// usesNAT reports whether the host has a NAT chain, which may be the one that an earlier agent left.
-func usesNAT(conn *nftables.Conn) (bool, error) {
-	for _, list := range []string{"ip_tables_names", "ip6_tables_names"} {
-		legacyTables, _ := os.ReadFile("/proc/net/" + list) // It is missing without legacy iptables.
-		if slices.Contains(strings.Fields(string(legacyTables)), "nat") {
-			return true, nil
-		}
+// usesNAT reports whether the host has a NAT chain for the family, which may be the one that an earlier agent left.
+func (f *family) usesNAT(conn *connection) (bool, error) {
+	legacyTables, _ := os.ReadFile(f.legacyTables) // It is missing without legacy iptables.
+	if slices.Contains(strings.Fields(string(legacyTables)), "nat") {
+		return true, nil
 	}
 	chains, err := conn.ListChains()
-	return slices.ContainsFunc(chains, func(c *nftables.Chain) bool { return c.Type == nftables.ChainTypeNAT }), err
+	return slices.ContainsFunc(chains, func(c *nftables.Chain) bool {
+		return c.Type == nftables.ChainTypeNAT && (c.Table.Family == f.table.Family || c.Table.Family == nftables.TableFamilyINet)
+	}), err
+}
+
+// filtersBridges reports whether br_netfilter runs the family's rules on a bridge, before the dataplane.
+func (f *family) filtersBridges() bool {
+	value, _ := os.ReadFile(f.bridgeSwitch) // It is missing without the module.
+	return strings.TrimSpace(string(value)) == "1"
 }

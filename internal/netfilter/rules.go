@@ -24,7 +24,9 @@ type VIP struct {
 	Address netip.Addr
 	// DropOtherPorts closes the TCP and UDP ports that are no service's.
 	DropOtherPorts bool
-	Services       []Service
+	// OnBridge says that its interface is a bridge.
+	OnBridge bool
+	Services []Service
 }
 
 // A Service is one TCP port of a VIP.
@@ -34,7 +36,13 @@ type Service struct {
 	SteerTo netip.AddrPort
 }
 
-var ownTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: "xdplb"}
+const tableName = "xdplb"
+
+// A NAT chain in the table for both families would turn NAT on in both, so each has a table for its own.
+var (
+	filterTable = &nftables.Table{Family: nftables.TableFamilyINet, Name: tableName}
+	ownTables   = []*nftables.Table{filterTable, ipv4.table, ipv6.table}
+)
 
 // afterConntrack is the place for a notrack statement that is meant for invalid packets alone: it does
 // nothing to one that has an entry. To ask for the state instead would turn conntrack on where it is off.
@@ -44,15 +52,18 @@ const afterConntrack = nftables.ChainPriority(-199)
 const steerPriority = nftables.ChainPriority(-110)
 
 var (
-	guardChain    = baseChain("guard", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
-	bridgedChain  = baseChain("bridged", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack)
-	steerChain    = baseChain("steer", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, steerPriority)
-	unownedChain  = baseChain("unowned", nftables.ChainTypeFilter, nftables.ChainHookInput, afterConntrack)
-	outgoingChain = baseChain("outgoing", nftables.ChainTypeFilter, nftables.ChainHookOutput, afterConntrack)
+	guardChain    = filterChain("guard", nftables.ChainHookPrerouting, *nftables.ChainPriorityRaw)
+	bridgedChain  = filterChain("bridged", nftables.ChainHookPrerouting, afterConntrack)
+	unownedChain  = filterChain("unowned", nftables.ChainHookInput, afterConntrack)
+	outgoingChain = filterChain("outgoing", nftables.ChainHookOutput, afterConntrack)
 )
 
-func baseChain(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
-	return &nftables.Chain{Table: ownTable, Name: name, Type: kind, Hooknum: hook, Priority: &priority}
+func filterChain(name string, hook *nftables.ChainHook, priority nftables.ChainPriority) *nftables.Chain {
+	return &nftables.Chain{Table: filterTable, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: &priority}
+}
+
+func (f *family) steerChain() *nftables.Chain {
+	return &nftables.Chain{Table: f.table, Name: "steer", Type: nftables.ChainTypeNAT, Hooknum: nftables.ChainHookPrerouting, Priority: new(steerPriority)}
 }
 
 // A chain is one of the table's, with the rules that it should have.
@@ -70,9 +81,9 @@ func newRule(comment string, parts ...expressions) rule {
 	return rule{comment, slices.Concat(parts...)}
 }
 
-// chainsFor returns the whole table. A NAT chain makes the host track every connection and undo the
-// dataplane's steering, so there is one only if that happens anyway.
-func chainsFor(vips []VIP, translate bool) []chain {
+// chainsFor returns all of them. A NAT chain makes the host track every connection and undo the
+// dataplane's steering, so there is one only in the families where that happens anyway.
+func chainsFor(vips []VIP, translated []*family) []chain {
 	if len(vips) == 0 {
 		return nil
 	}
@@ -84,8 +95,8 @@ func chainsFor(vips []VIP, translate bool) []chain {
 	if rules := forEach(vips, guardRules); len(rules) > 0 {
 		chains = append(chains, chain{guardChain, rules})
 	}
-	if translate {
-		chains = append(chains, chain{steerChain, forEach(vips, steerRules)})
+	for _, f := range translated {
+		chains = append(chains, chain{f.steerChain(), forEach(f.among(vips), steerRules)})
 	}
 	return chains
 }
@@ -101,17 +112,17 @@ func forEach(vips []VIP, rulesOf func(VIP) []rule) (rules []rule) {
 // had kept it, so under br_netfilter the answer from another master is invalid.
 func bridgedRules(vip VIP) []rule {
 	return []rule{newRule(fmt.Sprintf("answers from %s to guests are not invalid", vip.Address),
-		from(vip.Address), protocolIs(unix.IPPROTO_TCP), untrack())}
+		inFamilyOf(vip.Address), from(vip.Address), protocolIs(unix.IPPROTO_TCP), untrack())}
 }
 
 // unownedRules let a segment of a dead master's connection, which conntrack has never seen, reach the stack that resets it.
 func unownedRules(vip VIP) []rule {
 	return []rule{newRule(fmt.Sprintf("segments to %s that no backend took are not invalid", vip.Address),
-		to(vip.Address), familyOf(vip.Address).ttlIs(frame.LastMiss), protocolIs(unix.IPPROTO_TCP), untrack())}
+		inFamilyOf(vip.Address), to(vip.Address), familyOf(vip.Address).ttlIs(frame.LastMiss), protocolIs(unix.IPPROTO_TCP), untrack())}
 }
 
 func resetRules(vip VIP) []rule {
-	return []rule{newRule(fmt.Sprintf("resets from %s are not invalid", vip.Address), from(vip.Address), isReset(), untrack())}
+	return []rule{newRule(fmt.Sprintf("resets from %s are not invalid", vip.Address), inFamilyOf(vip.Address), from(vip.Address), isReset(), untrack())}
 }
 
 func strayRule() rule {
@@ -127,8 +138,12 @@ func guardRules(vip VIP) []rule {
 	var ports []uint16
 	for _, service := range vip.Services {
 		ports = append(ports, service.Port)
+		// The connect hook sends pods to a listener that is bound to the VIP.
+		if service.SteerTo.Addr() == vip.Address {
+			ports = append(ports, service.SteerTo.Port())
+		}
 	}
-	fromOutside := slices.Concat(to(vip.Address), notFromLoopback())
+	fromOutside := slices.Concat(inFamilyOf(vip.Address), to(vip.Address), notFromLoopback())
 	return []rule{
 		newRule(fmt.Sprintf("TCP ports of %s that are no service's", vip.Address),
 			fromOutside, protocolIs(unix.IPPROTO_TCP), portIsNoneOf(ports...), countAndDrop()),

@@ -3,60 +3,88 @@ package netfilter
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
-	"golang.org/x/sys/unix"
 )
 
-// connect opens a connection that lasts, because closing one can wait for the kernel's other work on rules.
-func connect() (*nftables.Conn, error) {
-	// The kernel repeats every rule of a batch in its answer.
-	const bufferSize = 2 << 20
-	return nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(conn *netlink.Conn) error {
-		return errors.Join(conn.SetReadBuffer(bufferSize), conn.SetWriteBuffer(bufferSize))
-	}))
+// A connection to nftables lasts, because closing one can wait for the kernel's other work on rules.
+type connection struct {
+	*nftables.Conn
+	socket *netlink.Conn
 }
 
-// write replaces the table in one transaction, or removes it if there are no chains.
-func write(conn *nftables.Conn, chains []chain) error {
-	conn.AddTable(ownTable) // Or there might be none to delete.
-	conn.DelTable(ownTable)
-	if len(chains) > 0 {
-		conn.AddTable(ownTable)
+// connect fails on a kernel without nftables.
+func connect() (_ *connection, err error) {
+	// The kernel repeats every rule of a batch in its answer.
+	const bufferSize = 2 << 20
+	c := new(connection)
+	c.Conn, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		c.socket = socket
+		return errors.Join(socket.SetReadBuffer(bufferSize), socket.SetWriteBuffer(bufferSize))
+	}))
+	if err != nil {
+		return nil, err
 	}
-	for _, c := range chains {
-		conn.AddChain(c.Chain)
-		for _, r := range c.rules {
-			comment := userdata.AppendString(nil, userdata.TypeComment, r.comment)
-			conn.AddRule(&nftables.Rule{Table: ownTable, Chain: c.Chain, Exprs: r.expressions, UserData: comment})
+	if _, err := c.ListTables(); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *connection) close() { _ = c.CloseLasting() }
+
+// write replaces the tables in one transaction. One that gets no chain is removed.
+func (c *connection) write(chains []chain) error {
+	for _, table := range ownTables {
+		c.AddTable(table) // Or there might be none to delete.
+		c.DelTable(table)
+		if slices.ContainsFunc(chains, func(wanted chain) bool { return wanted.Table == table }) {
+			c.AddTable(table)
 		}
 	}
-	return conn.Flush()
+	for _, wanted := range chains {
+		c.AddChain(wanted.Chain)
+		for _, r := range wanted.rules {
+			comment := userdata.AppendString(nil, userdata.TypeComment, r.comment)
+			c.AddRule(&nftables.Rule{Table: wanted.Table, Chain: wanted.Chain, Exprs: r.expressions, UserData: comment})
+		}
+	}
+
+	// The library awaits an answer to each message, and the kernel gives only one if it refuses the batch as a whole.
+	const patience = 10 * time.Second
+	if err := c.socket.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return err
+	}
+	return errors.Join(c.Flush(), c.socket.SetReadDeadline(time.Time{}))
 }
 
 // isIntact notices what other software does to a table that is not its own: it flushes or deletes it.
-func isIntact(conn *nftables.Conn, chains []chain) bool {
-	for _, c := range chains {
-		if rules, err := conn.GetRules(ownTable, c.Chain); err != nil || len(rules) != len(c.rules) {
+func (c *connection) isIntact(chains []chain) bool {
+	for _, wanted := range chains {
+		if rules, err := c.GetRules(wanted.Table, wanted.Chain); err != nil || len(rules) != len(wanted.rules) {
 			return false
 		}
 	}
 	return true
 }
 
-// Remove deletes xdplb's table. It is no error if there is none, or if the kernel has no nftables.
+// Remove deletes xdplb's tables. It is no error if there are none, or if the kernel has no nftables.
 func Remove() error {
 	conn, err := connect()
-	if err == nil {
-		defer conn.CloseLasting() //nolint:errcheck // Nothing is pending.
-		if _, err = conn.ListTableOfFamily(ownTable.Name, ownTable.Family); err == nil {
-			err = write(conn, nil)
-		}
-	}
-	if err == nil || errors.Is(err, unix.ENOENT) || isUnsupported(err) {
+	if isUnsupported(err) {
 		return nil
 	}
-	return fmt.Errorf("remove the nftables table inet %s: %w", ownTable.Name, err)
+	if err == nil {
+		defer conn.close()
+		err = conn.write(nil)
+	}
+	if err != nil {
+		return fmt.Errorf("remove the nftables tables named %s: %w", tableName, err)
+	}
+	return nil
 }

@@ -13,7 +13,11 @@ import (
 
 const (
 	// maxConnections bounds the agent's memory and descriptors. It is well above what one node's pods open.
-	maxConnections = 2048
+	maxConnections = 3072
+	// maxPerService leaves room for the API beside a busy ingress.
+	maxPerService = 2048
+	// fullMemory is how long a refusal is reported.
+	fullMemory = time.Minute
 	// dialTimeout allows one SYN to be lost before the next backend is tried.
 	dialTimeout = 1500 * time.Millisecond
 )
@@ -68,10 +72,15 @@ func (r *Relay) admit(c *connection) []netip.AddrPort {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	backends := slices.Clone(r.routes[c.service].Backends)
-	if len(backends) == 0 || len(r.connections) >= maxConnections {
+	if len(backends) == 0 {
+		return nil
+	}
+	if len(r.connections) >= maxConnections || r.open[c.service] >= maxPerService {
+		r.full, r.fullAt = c.service, time.Now()
 		return nil
 	}
 	r.connections[c] = struct{}{}
+	r.open[c.service]++
 	rand.Shuffle(len(backends), func(i, j int) { backends[i], backends[j] = backends[j], backends[i] })
 	return backends
 }
@@ -79,7 +88,10 @@ func (r *Relay) admit(c *connection) []netip.AddrPort {
 func (r *Relay) forget(c *connection) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
-	delete(r.connections, c)
+	if _, admitted := r.connections[c]; admitted {
+		delete(r.connections, c)
+		r.open[c.service]--
+	}
 }
 
 // join copies both ways until both ends have closed. If one fails or ctx ends, it resets both, so that

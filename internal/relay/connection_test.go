@@ -50,7 +50,7 @@ func TestAHalfClosedConnectionGoesOnPastABackendThatRefuses(t *testing.T) {
 	backend, address := listen(t)
 	closed, refusing := listen(t)
 	labtest.Check(t, closed.Close())
-	r := New()
+	r := New(nil)
 	client := connect(t, r, refusing, address)
 
 	labtest.Must(client.Write([]byte("question")))(t)
@@ -72,7 +72,7 @@ func TestABrokenConnectionIsResetAndNotClosed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			backend, address := listen(t)
-			r := New()
+			r := New(nil)
 			client := connect(t, r, address)
 			server := labtest.Must(backend.AcceptTCP())(t)
 			defer server.Close()
@@ -87,12 +87,15 @@ func TestABrokenConnectionIsResetAndNotClosed(t *testing.T) {
 }
 
 func TestAConnectionWithNowhereToGoIsReset(t *testing.T) {
-	expectReset(t, connect(t, New()))
+	expectReset(t, connect(t, New(nil)))
 
-	full := New()
+	full := New(nil)
 	for range maxConnections {
 		full.connections[new(connection)] = struct{}{}
 	}
 	_, address := listen(t)
 	expectReset(t, connect(t, full, address))
+	if full.Problem() == nil {
+		t.Error("a full relay reports nothing")
+	}
 }

@@ -28,9 +28,9 @@ func loopbackLike(address netip.Addr) netip.Addr {
 	return netip.IPv6Loopback()
 }
 
-func openIntake(ctx context.Context) *intake {
+func openIntake(ctx context.Context, dataplane *loader.Dataplane) *intake {
 	in := &intake{listeners: map[netip.Addr]*net.TCPListener{}, diverted: map[netip.AddrPort]bool{}}
-	if in.diverter, in.missing = loader.NewDiverter(); in.missing != nil {
+	if in.diverter, in.missing = dataplane.NewDiverter(); in.missing != nil {
 		return in
 	}
 	var config net.ListenConfig

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/loader"
 )
 
 // retryInterval follows a diversion that failed, and an accept that did.
@@ -34,21 +35,31 @@ type Routes map[netip.AddrPort]Route
 type Relay struct {
 	Routes mailbox.Mailbox[Routes]
 
+	dataplane *loader.Dataplane
+
 	mutex       sync.Mutex
 	routes      Routes
 	problem     error
 	connections map[*connection]struct{}
+	open        map[netip.AddrPort]int // by service
+	// full is the latest service that had one connection too many, and fullAt when.
+	full   netip.AddrPort
+	fullAt time.Time
 }
 
 // New returns one that does nothing until it is Run.
-func New() *Relay {
-	return &Relay{Routes: mailbox.New[Routes](), connections: map[*connection]struct{}{}}
+func New(dataplane *loader.Dataplane) *Relay {
+	return &Relay{Routes: mailbox.New[Routes](), dataplane: dataplane, connections: map[*connection]struct{}{}, open: map[netip.AddrPort]int{}}
 }
 
 // Problem says why a service that should be relayed is not, or is nil.
 func (r *Relay) Problem() error {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	if time.Since(r.fullAt) < fullMemory {
+		return fmt.Errorf("connections to %s are reset, because the agent relays as many as it can: "+
+			"make this node's backend Ready, and have it listen on that port of all addresses", r.full)
+	}
 	return r.problem
 }
 
@@ -57,7 +68,7 @@ func (r *Relay) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 
-	intake := openIntake(ctx)
+	intake := openIntake(ctx, r.dataplane)
 	defer intake.close()
 	for _, listener := range intake.listeners {
 		running.Go(func() { r.accept(ctx, listener, &running) })
