@@ -3,6 +3,7 @@ package plan
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
@@ -11,6 +12,18 @@ import (
 // RKE2 opens its supervisor's port before it has joined its cluster, and starts the apiserver only after.
 const rke2SupervisorPort, rke2APIServerPort = 9345, 6443
 
+// joiningTime is how long a backend that has never been Ready is suspected of being about to join its cluster.
+// After that its check is more likely at fault, and it gets its share when the service fails open.
+const joiningTime = 2 * time.Minute
+
+// mayBeJoining notes whether a backend listens, and reports whether it is both unproven and new.
+func (v *vipState) mayBeJoining(now time.Time, port uint16, listens bool) bool {
+	if _, known := v.listeningSince[port]; !known || !listens {
+		v.listeningSince[port] = now
+	}
+	return !v.proven[port] && now.Sub(v.listeningSince[port]) < joiningTime
+}
+
 // noteProofs records which of this node's backends have passed their checks.
 func (v *vipState) noteProofs(seen Observations) {
 	backendOf := func(service config.Service) Backend {
@@ -18,6 +31,7 @@ func (v *vipState) noteProofs(seen Observations) {
 	}
 	for _, service := range v.config.Services {
 		backend := backendOf(service)
+		before := v.proven[service.Port]
 		apiserver, supervises := v.supervisedBy(service)
 		switch {
 		case !supervises || backendOf(apiserver).Unlisted:
@@ -27,6 +41,7 @@ func (v *vipState) noteProofs(seen Observations) {
 		case backend.Healthy && backendOf(apiserver).Healthy:
 			v.proven[service.Port] = true
 		}
+		v.changed = v.changed || v.proven[service.Port] != before
 	}
 }
 

@@ -72,8 +72,8 @@ type ServiceReport struct {
 	Target netip.AddrPort `json:"target,omitzero"`
 	// Retired marks a service that the member's config no longer has.
 	Retired bool `json:"retired,omitempty"`
-	// NeverReady says that its check is not known ever to have passed, so it may have yet to join its cluster.
-	NeverReady bool `json:"neverReady,omitempty"`
+	// MayBeJoining says that it has lately begun to listen and has never been Ready, as a server that has yet to join its cluster.
+	MayBeJoining bool `json:"mayBeJoining,omitempty"`
 }
 
 // A Status is how far a backend can serve. One that a version does not know counts as StatusOwning.

@@ -119,7 +119,7 @@ func (v *vipState) entry(members []participant, services []ServiceReport) table.
 			service.Peers = holderTarget(members, service.Port)
 		} else {
 			service.Backends = backendsOf(members, service.Port)
-			service.Peers = peerTargets(members, service.Port)
+			service.Peers = peerTargets(members, service.Port, v.proven[service.Port])
 		}
 		entry.Services = append(entry.Services, service)
 	}
@@ -149,10 +149,10 @@ func backendsOf(members []participant, port uint16) (backends []table.Backend) {
 		service, _ := m.vip.service(port)
 		return m.takesSYNs(service) && !m.report.Drained
 	})
-	// One that has never been Ready may be listening before it has joined its cluster, and is the next to last.
-	spareNeverReady := slices.ContainsFunc(members, func(m participant) bool {
+	// One that may be listening before it has joined its cluster is the next to last.
+	spareJoining := slices.ContainsFunc(members, func(m participant) bool {
 		service, _ := m.vip.service(port)
-		return m.takesSYNs(service) && !m.report.Drained && !service.NeverReady
+		return m.takesSYNs(service) && !m.report.Drained && !service.MayBeJoining
 	})
 	// A Suspect member could swallow a SYN that a live one would take. Without such a one there is nothing to lose.
 	lastResort := !slices.ContainsFunc(members, func(m participant) bool {
@@ -176,7 +176,7 @@ func backendsOf(members []participant, port uint16) (backends []table.Backend) {
 			room--
 		}
 		roles := member.roles(service)
-		if member.report.Drained && spareDrained || service.NeverReady && spareNeverReady {
+		if member.report.Drained && spareDrained || service.MayBeJoining && spareJoining {
 			roles &^= table.Fallback
 		}
 		if lastResort && member.path == PathDirect && service.Status.listens() {
@@ -240,29 +240,31 @@ func (m participant) roles(service ServiceReport) table.Roles {
 	return roles
 }
 
-// peerTargets returns where this node's own clients go when its backend is not Ready: to the Ready peers,
-// or else to a listener that has been Ready, this node's first, or else to any listener, this node's last.
-// A server that is joining its cluster listens early, and must not be sent to itself.
-func peerTargets(members []participant, port uint16) []netip.AddrPort {
-	var ready, proven, listening []netip.AddrPort
+// peerTargets returns where this node's own clients go when its backend is not Ready. They go to the Ready
+// peers, or else stay if it has ever been Ready. If it has not, it may be joining its cluster, and must not be
+// sent to itself: they go to the peers that listen, and to those that may be joining only if it is as new.
+func peerTargets(members []participant, port uint16, proven bool) []netip.AddrPort {
+	var ready, settled, listening []netip.AddrPort
 	for _, member := range members[1:] {
 		service, _ := member.vip.service(port)
 		if member.reach != reachLive || !service.Target.IsValid() || !service.Status.listens() {
 			continue
 		}
 		listening = append(listening, service.Target)
-		if !service.NeverReady {
-			proven = append(proven, service.Target)
+		if !service.MayBeJoining {
+			settled = append(settled, service.Target)
 		}
 		if member.roles(service)&table.Ready != 0 {
 			ready = append(ready, service.Target)
 		}
 	}
-	switch own, _ := members[0].vip.service(port); {
-	case len(ready) > 0, own.Status == StatusListening && !own.NeverReady:
+	own, _ := members[0].vip.service(port)
+	listens := own.Status == StatusListening
+	switch {
+	case len(ready) > 0, listens && proven:
 		return ready
-	case len(proven) > 0:
-		return proven
+	case len(settled) > 0, listens && !own.MayBeJoining:
+		return settled
 	default:
 		return listening
 	}

@@ -28,6 +28,8 @@ type vipState struct {
 	redirected map[uint16]bool
 	// proven has the ports whose backend on this node is known to have passed its check.
 	proven map[uint16]bool
+	// listeningSince has when each backend was first seen, or last seen not to listen.
+	listeningSince map[uint16]time.Time
 
 	attached bool // the VIP's interface exists
 	segment  Segment
@@ -57,10 +59,11 @@ type retiredService struct {
 
 func newVIPState() *vipState {
 	return &vipState{
-		retired:    map[uint16]retiredService{},
-		listeners:  map[uint16]netip.Addr{},
-		redirected: map[uint16]bool{},
-		proven:     map[uint16]bool{},
+		retired:        map[uint16]retiredService{},
+		listeners:      map[uint16]netip.Addr{},
+		redirected:     map[uint16]bool{},
+		proven:         map[uint16]bool{},
+		listeningSince: map[uint16]time.Time{},
 		translation: translation{
 			machines: map[uint16][]machine{}, natBackends: map[uint16]bool{}, translated: map[uint16]time.Time{},
 		},
@@ -240,6 +243,7 @@ func (v *vipState) describeBackend(now time.Time, service config.Service, seen O
 	default:
 		report.Status = StatusReady
 	}
-	report.NeverReady = report.Status != StatusIdle && !backend.Unlisted && !v.proven[service.Port]
+	joining := v.mayBeJoining(now, service.Port, listens)
+	report.MayBeJoining = joining && report.Status != StatusIdle && !backend.Unlisted
 	return report
 }
