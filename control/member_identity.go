@@ -3,9 +3,12 @@ package control
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -19,18 +22,24 @@ func (m *member) refuseDuplicate() error {
 		return nil
 	}
 	for range duplicateQuestions {
-		m.discovery.duplicates.Ask(m.sites.KnownAs(m.settings.config.VIPs))
+		m.discovery.duplicates.Ask(m.sites.KnownAs(m.settings.config.VIPs), m.settings.keys)
 		time.Sleep(duplicateQuestionInterval)
 	}
 	return m.discovery.duplicates.Err()
 }
 
-// followAddress renames this member once the host has lost the address that is its ID. The new one is of
-// the same family, which is the one that the others are known to reach it by.
-func (m *member) followAddress() error {
-	for _, vip := range m.settings.config.VIPs {
+// followAddress renames this member once the host has lost the address that is its ID. The successor comes
+// from a VIP at which that address was in use, if there is one: the members may not reach any other.
+func (m *member) followAddress(before host.Sites) error {
+	if m.network.Has(m.id.Addr) {
+		return nil
+	}
+	vips := m.settings.config.VIPs
+	usedID := func(vip config.VIP) bool { return before[vip.Address].Address == m.id.Addr }
+	anyUsedID := slices.ContainsFunc(vips, usedID)
+	for _, vip := range vips {
 		address := m.sites[vip.Address].Address
-		if !m.network.Has(m.id.Addr) && m.network.Has(address) && address.Is4() == m.id.Is4() {
+		if (usedID(vip) || !anyUsedID) && m.network.Has(address) && address.Is4() == m.id.Is4() {
 			return m.rename(table.MemberID{Addr: address})
 		}
 	}

@@ -112,6 +112,6 @@ func (m *member) upkeep() {
 	}
 	m.problems.set("survey", m.surveys.failure())
 	m.discovery.joinPeers(m.peers.Addresses)
-	m.discovery.duplicates.Ask(m.sites.KnownAs(m.settings.config.VIPs))
+	m.discovery.duplicates.Ask(m.sites.KnownAs(m.settings.config.VIPs), m.settings.keys)
 	m.journal.warn(m.warnings())
 }

@@ -52,7 +52,7 @@ func (m *member) takeScan(latest scan) {
 	sites, problems := m.network.Locate(cfg, m.committed)
 	m.problems.set("interface", errors.Join(problems...))
 	m.sites = m.network.Linger(sites, before)
-	m.problems.set("name", m.followAddress())
+	m.problems.set("name", m.followAddress(before))
 	m.problems.set("address", m.checkAddresses())
 	if slices.Equal(m.sites.Links(cfg.VIPs), before.Links(cfg.VIPs)) {
 		m.noteSites()

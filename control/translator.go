@@ -119,7 +119,7 @@ func (t *translator) findHops(sites host.Sites, views []plan.VIPView) {
 		for _, member := range view.Members {
 			// A member of a family that the interface lacks is taken for a neighbour.
 			site, ok := sites[view.Address]
-			if ok && !member.Self && member.Address.Is4() == site.Address.Is4() && !site.Interface.OnLink(member.Address) {
+			if ok && !member.Self && member.Address.Is4() == site.Address.Is4() && !site.Interface.InAddressPrefix(member.Address) {
 				wanted[member.Address] = site.Link.Index
 			}
 		}

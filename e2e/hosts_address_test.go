@@ -196,6 +196,38 @@ func TestForwardingDirectLeavesOutAMemberOnAnotherSubnet(t *testing.T) {
 	})
 }
 
+func TestAWideOnLinkRouteYieldsToANarrowerOneThroughARouter(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, "peers: [10.0.0.11]\n"+autoConfig)
+	_, host := d.addRemoteHost()
+	near := d.addNodes(1, behindRouter)[0]
+	host.NICs = append(host.NICs, labtest.Must(d.Lab.AddSwitch())(t).NIC("10.200.0.8/24"))
+	far := labtest.Must(d.AddNode(host))(t)
+	d.onLink(far.Host, "eth1", routeOnLink("10.0.0.0/8"))
+	labtest.Check(t, far.SetRoute(netip.MustParsePrefix("10.0.0.0/24"), host.Gateways[0]))
+	preferAsHolder(far)
+
+	d.launch(near, far)
+	d.awaitStatus(far, "a remote VIP on eth0", func(s admin.Status) bool { return s.VIPs[0].Remote && s.VIPs[0].Interface == "eth0" })
+	d.awaitHolder(fleet.VIP, near, far)
+}
+
+func TestAMemberIsNotRenamedAfterAnotherVIPsInterface(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, autoConfig+"  - address: 10.9.0.10\n")
+	node := d.addNodes(1, d.withSecondSubnet)[0]
+	d.launch(node)
+	own := node.NIC(0).Addrs()[0]
+
+	d.onLink(node.Host, "eth0", removeAddress(own))
+	d.awaitAlarm(node, "address "+own.Addr().String()+" is gone")
+	d.onLink(node.Host, "eth0", addAddress(own))
+	d.settle(node)
+	if self := labtest.Must(node.Status(t.Context()))(t).Self; self.Addr != own.Addr() {
+		t.Errorf("the member is now %s", self)
+	}
+}
+
 // A twinning is a way in which one node comes to be like another.
 type twinning struct {
 	cause  string

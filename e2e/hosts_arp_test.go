@@ -51,17 +51,30 @@ func TestASecondNICGoesOnAnsweringForAnAddressThatReliesOnIt(t *testing.T) {
 	t.Parallel()
 	d := newDeployment(t, autoConfig)
 	node := d.addNodes(1, d.withSecondSubnet)[0]
-	hidden := netip.MustParseAddrPort("10.9.0.50:6443")
+	hidden := netip.MustParseAddrPort("10.7.0.50:6443")
 	d.onLink(node.Host, "lo", addAddress(hostPrefix(hidden.Addr())))
 	d.launch(node)
 	d.awaitSoleAnswerer(node)
-	d.awaitSharing(labtest.Must(d.Switch.AddHost("neighbour", "10.9.0.100/24"))(t), d.Nodes, hidden)
+	neighbour := labtest.Must(d.Switch.AddHost("neighbour", "10.9.0.100/24"))(t)
+	d.onLink(neighbour, "eth0", routeOnLink("10.7.0.50/32"))
+	d.awaitSharing(neighbour, d.Nodes, hidden)
+
+	// An operator's 3 outlasts the repair of the interface's other setting.
+	labtest.Check(t, node.SetSysctl("net.ipv4.conf.eth0.arp_ignore", "3"))
+	labtest.Check(t, node.SetSysctl("net.ipv4.conf.eth0.arp_announce", "0"))
+	d.awaitSysctl(node, "net.ipv4.conf.eth0.arp_announce", "2")
+	d.awaitSysctl(node, "net.ipv4.conf.eth0.arp_ignore", "3")
 
 	// The greater of two values applies, so the NIC's own would undo kube-proxy's strictARP.
 	labtest.Check(t, node.SetSysctl("net.ipv4.conf.all.arp_ignore", "1"))
-	labtest.Eventually(t, func() error {
-		if ignore := labtest.Must(node.Sysctl("net.ipv4.conf.eth1.arp_ignore"))(t); ignore != "1" {
-			return fmt.Errorf("arp_ignore is %s", ignore)
+	d.awaitSysctl(node, "net.ipv4.conf.eth1.arp_ignore", "1")
+}
+
+func (d deployment) awaitSysctl(node *fleet.Node, name, want string) {
+	d.t.Helper()
+	labtest.Eventually(d.t, func() error {
+		if value := labtest.Must(node.Sysctl(name))(d.t); value != want {
+			return fmt.Errorf("%s is %s, want %s", name, value, want)
 		}
 		return nil
 	})
@@ -155,5 +168,11 @@ func TestKubeProxysRejectionIsReportedUntilItsNextSync(t *testing.T) {
 	d.expectDiagnosis(node, nil, symptom{doctor.OK, "vip 10.0.0.10", "this node holds it"})
 	if own := labtest.Must(workload.RequestProcess(node.Host, workload.RequestConfig{Target: fleet.API}))(t); !own.OK() {
 		t.Errorf("its own client: %v", own)
+	}
+
+	labtest.Check(t, node.StopAgent(t.Context()))
+	d.succeed(node, "downgrade")
+	if addresses := d.footprint(node)["addresses"]; slices.Contains(addresses, "lo 10.0.0.10/32") {
+		t.Errorf("the last release would wait for the VIP: %q", addresses)
 	}
 }

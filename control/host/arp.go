@@ -48,13 +48,13 @@ func (i Interface) mayLeadOutside() bool {
 	return i.unplaced() || i.Ethernet && i.Kind != "dummy" && placed
 }
 
-// reliesOnAnswersOf reports whether the host keeps an address of the device's subnets on the loopback or a
-// dummy interface, where neighbours find it only because the device answers for it.
+// reliesOnAnswersOf reports whether neighbours may find an address of this host only because the device answers
+// for it. One on the loopback or a dummy interface may be routed to any link, as a failover address is.
 func (n Network) reliesOnAnswersOf(device Interface) bool {
 	return slices.ContainsFunc(n, func(other Interface) bool {
 		hidden := other.Index == loopback || other.Kind == "dummy"
-		lent := func(a Address) bool { return device.OnLink(a.Addr()) }
-		return hidden && slices.ContainsFunc(other.Addresses, lent) || slices.ContainsFunc(other.bound, device.OnLink)
+		hasIPv4 := slices.ContainsFunc(other.Addresses, func(a Address) bool { return a.Addr().Is4() })
+		return hidden && hasIPv4 || slices.ContainsFunc(other.bound, device.OnLink)
 	})
 }
 

@@ -139,15 +139,18 @@ func (n Network) interfaceFor(vip config.VIP, preferred table.Ifindex) (*Interfa
 	var best *Interface
 	for i := range n {
 		device := &n[i]
-		if !device.Ethernet || len(device.Addresses) == 0 || !device.OnLink(vip.Address) {
+		if !device.Ethernet || !device.InAddressPrefix(vip.Address) {
 			continue
 		}
 		if device.Index == preferred && device.unfit == nil {
 			return device, nil
 		}
-		if best == nil || device.merit(vip.Address) > best.merit(vip.Address) {
+		if best == nil || device.merit() > best.merit() {
 			best = device
 		}
+	}
+	if best == nil {
+		best = n.interfaceByRoute(vip.Address, preferred)
 	}
 	if best == nil {
 		return nil, fmt.Errorf("no interface has a subnet that holds the VIP %s: choose a VIP in one, or set `interface` to one of %s", vip.Address, n.describe())
@@ -156,11 +159,8 @@ func (n Network) interfaceFor(vip config.VIP, preferred table.Ifindex) (*Interfa
 }
 
 // merit ranks the interfaces that have a VIP on their link.
-func (i Interface) merit(vip netip.Addr) (score int) {
+func (i Interface) merit() (score int) {
 	if i.unfit == nil {
-		score += 4
-	}
-	if i.inAddressPrefix(vip) { // A route may be a far wider one.
 		score += 2
 	}
 	if i.Carrier {

@@ -25,7 +25,7 @@ func TestLocate(t *testing.T) {
 		ethernet(2, "unplugged", false, "10.0.0.9/24"),
 		ethernet(3, "lan", true, "192.168.1.5/24", "10.0.0.10/32", "10.0.0.11/24", "fd00::beef/64 temporary", "fd00::11/64"),
 		ethernet(4, "bare", true),
-		{Index: 5, Name: "tunnel", Addresses: []Address{{netip.MustParsePrefix("10.8.0.1/24"), true}}},
+		{Index: 5, Name: "tunnel", Addresses: []Address{{netip.MustParsePrefix("198.51.100.1/24"), true}}},
 	}
 	for _, tc := range []struct {
 		vip, named string
@@ -36,8 +36,8 @@ func TestLocate(t *testing.T) {
 		{vip: "10.0.0.10", earlier: 2, want: "unplugged 10.0.0.9"},
 		{vip: "fd00::10", want: "lan fd00::11"},
 		{vip: "fd01::10", named: "unplugged", want: "unplugged 10.0.0.9"},
-		{vip: "10.8.0.10", want: "no interface has a subnet"},
-		{vip: "10.8.0.10", named: "tunnel", want: "not Ethernet"},
+		{vip: "198.51.100.10", want: "no interface has a subnet"},
+		{vip: "198.51.100.10", named: "tunnel", want: "not Ethernet"},
 		{vip: "10.0.0.10", named: "bare", want: "no address of its own"},
 		{vip: "10.0.0.10", named: "eth9", want: `one of "unplugged" (10.0.0.9/24), "lan"`},
 		{vip: "10.0.0.255", want: "network or broadcast"},
@@ -48,19 +48,6 @@ func TestLocate(t *testing.T) {
 		sites, problems := network.Locate(config.Config{VIPs: []config.VIP{{Address: vip, Interface: tc.named}}}, previous)
 		if got := fmt.Sprint(sites[vip].Interface.Name, " ", sites[vip].Address, problems); !strings.Contains(got, tc.want) {
 			t.Errorf("%+v: got %s", tc, got)
-		}
-	}
-}
-
-func TestARoutePutsAVIPOnALinkButAnAddressSaysMore(t *testing.T) {
-	routed, addressed := ethernet(2, "routed", true, "10.0.0.11/32"), ethernet(3, "addressed", true, "10.1.0.11/24")
-	routed.addRoute(netip.MustParsePrefix("10.0.0.0/8"))
-	routed.addRoute(netip.MustParsePrefix("0.0.0.0/0"))
-	for vip, want := range map[string]string{"10.0.0.10": "routed", "10.1.0.10": "addressed", "192.168.0.10": ""} {
-		address := netip.MustParseAddr(vip)
-		sites, _ := Network{routed, addressed}.Locate(config.Config{VIPs: []config.VIP{{Address: address}}}, table.Table{})
-		if got := sites[address].Interface.Name; got != want {
-			t.Errorf("%s is on %q, want %q", vip, got, want)
 		}
 	}
 }

@@ -27,7 +27,7 @@ type Interface struct {
 	// Addresses has its unicast addresses of global scope, with their subnets' lengths.
 	Addresses []Address
 
-	// subnets are those that its addresses or a route put on its link. A host's own prefix is none.
+	// subnets are those that its addresses lie in, by their prefixes or by a route. A host's own prefix is none.
 	subnets []netip.Prefix
 	// unfit says why no VIP can be served on it, with the remedy. It is nil if one can.
 	unfit error
@@ -61,10 +61,6 @@ func ReadNetwork() (Network, error) {
 	if err != nil {
 		return nil, err
 	}
-	routes, err := rtnetlink.OnLinkRoutes()
-	if err != nil {
-		return nil, err
-	}
 
 	network := make(Network, len(links))
 	for i, link := range links {
@@ -88,24 +84,13 @@ func ReadNetwork() (Network, error) {
 			device.add(address)
 		}
 	}
-	for _, route := range routes {
-		if device := network.byIndex(table.Ifindex(route.LinkIndex)); device != nil {
-			device.addRoute(prefixOf(route.Dst))
-		}
-	}
 	for i := range network {
+		network[i].findSubnets()
 		if network[i].mayLeadOutside() {
 			network[i].arp = readARPHabits(network[i])
 		}
 	}
 	return network, nil
-}
-
-// addRoute leaves out a default route and link-local ones, which any interface may have as a last resort.
-func (i *Interface) addRoute(to netip.Prefix) {
-	if to.Addr().IsGlobalUnicast() {
-		i.addSubnet(to)
-	}
 }
 
 func (i *Interface) addSubnet(prefix netip.Prefix) {
@@ -153,10 +138,11 @@ func (i Interface) Physical() bool { return i.Kind == "device" || i.Kind == "bon
 
 // OnLink reports whether the address is in one of the interface's subnets, by its addresses or by a route.
 func (i Interface) OnLink(address netip.Addr) bool {
-	return i.inAddressPrefix(address) || slices.ContainsFunc(i.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) })
+	return i.InAddressPrefix(address) || slices.ContainsFunc(i.subnets, func(subnet netip.Prefix) bool { return subnet.Contains(address) })
 }
 
-func (i Interface) inAddressPrefix(address netip.Addr) bool {
+// InAddressPrefix is OnLink without regard to routes, of which a narrower one may lead elsewhere.
+func (i Interface) InAddressPrefix(address netip.Addr) bool {
 	return slices.ContainsFunc(i.Addresses, func(a Address) bool { return a.Contains(address) })
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/loader/rtnetlink"
 )
 
 // In IPVS mode, kube-proxy binds each Service's external IP to a dummy interface on every node, and its
@@ -58,6 +60,18 @@ func (n Network) unmirror(vip netip.Addr) error {
 		return fmt.Errorf("remove %s from the loopback interface: %w", vip, err)
 	}
 	return nil
+}
+
+// RemoveMirrors takes the VIPs off the loopback interface, where the last release would take them for
+// other software's. Their routes stay.
+func RemoveMirrors() error {
+	network, networkErr := ReadNetwork()
+	routes, routesErr := rtnetlink.Routes(unix.RT_TABLE_LOCAL, routeProtocol)
+	errs := []error{networkErr, routesErr}
+	for _, route := range routes {
+		errs = append(errs, network.unmirror(prefixOf(route.Dst).Addr()))
+	}
+	return errors.Join(errs...)
 }
 
 // checkRejection returns an error while kube-proxy has yet to notice the mirror.

@@ -75,11 +75,15 @@ func quieted(current loader.ARPSysctls, ignore int32) loader.ARPSysctls {
 // chooseIgnore prefers that an interface answers for its own addresses alone, so that replies under NAT
 // and echoes arrive where the dataplane is. But a subnet other than the VIPs' may rely on more.
 func (k *Keeper) chooseIgnore(network Network, device Interface) int32 {
-	vipIsBound := slices.ContainsFunc(slices.Collect(maps.Keys(k.vips)), network.bindsService)
-	if k.place(device) == otherSubnet && !device.arp.strictHost && !vipIsBound && network.reliesOnAnswersOf(device) {
+	if k.place(device) == otherSubnet && !k.needsStrictness(network, device) && network.reliesOnAnswersOf(device) {
 		return answerHostsAddresses
 	}
 	return answerOwnAddresses
+}
+
+// needsStrictness reports whether answerHostsAddresses would override strictARP, or answer for a VIP.
+func (k *Keeper) needsStrictness(network Network, device Interface) bool {
+	return device.arp.strictHost || slices.ContainsFunc(slices.Collect(maps.Keys(k.vips)), network.bindsService)
 }
 
 // setSysctls returns the interfaces whose settings it had to put back.
@@ -109,7 +113,7 @@ func (k *Keeper) quiet(network Network, device Interface) (again bool, err error
 	saved := k.ledger.Sysctls()
 	original, known := saved[device.Index]
 	base := current
-	if known && current.Ignore == answerHostsAddresses {
+	if known && current.Ignore == answerHostsAddresses && k.needsStrictness(network, device) {
 		base.Ignore = original.Ignore // It may be an earlier choice of xdplb's that no longer holds.
 	}
 	wanted := quieted(base, k.chooseIgnore(network, device))

@@ -1,16 +1,19 @@
 // Package duplicates finds another member on a segment that has this node's address or MAC.
 //
 // Two such members can't reach each other by address, so they ask by broadcast, and from no address: a
-// kernel drops a packet that comes from one of its own. Only an answer counts, and it must repeat the
-// asker's token, so neither a replay nor a machine beyond a router can raise a false alarm.
+// kernel drops a packet that comes from one of its own. Only an answer counts. It must repeat the asker's
+// token and be signed with the cluster's key, so that neither a replay nor a neighbour can keep a member from starting.
 package duplicates
 
 import (
 	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +24,7 @@ import (
 // memory is how long an answer stands. It spans several questions, since any one may be lost.
 const memory = 5 * time.Second
 
-// A message is the body of a question or an answer. It describes its sender's interface.
+// A message is the body of a question or an answer. It describes its sender's interface, and its signature follows.
 type message struct {
 	Token      uint64 // the asker's
 	MAC        table.MAC
@@ -60,7 +63,8 @@ type Detector struct {
 
 	mutex    sync.Mutex
 	links    []table.Link
-	answer   message // the latest that told of a clash
+	keys     [][]byte // the first signs
+	answer   message  // the latest that told of a clash
 	answered time.Time
 }
 
@@ -70,10 +74,10 @@ func NewDetector(send func(link table.Link, from netip.Addr, datagram []byte) er
 }
 
 // Ask asks on each interface whether another member is like it. From now on it answers for these.
-func (d *Detector) Ask(links []table.Link) {
+func (d *Detector) Ask(links []table.Link, keys [][]byte) {
 	d.mutex.Lock()
-	d.links = links
-	d.mutex.Unlock()
+	defer d.mutex.Unlock()
+	d.links, d.keys = links, keys
 	for _, link := range links {
 		d.broadcast(link, Source(link), frame.DuplicateQuestion, d.token)
 	}
@@ -89,7 +93,19 @@ func Source(link table.Link) netip.Addr {
 
 func (d *Detector) broadcast(link table.Link, from netip.Addr, kind frame.Kind, token uint64) {
 	datagram, _ := binary.Append(kind.Header(), binary.BigEndian, describe(link, token)) // A message has a fixed size.
-	_ = d.send(link, from, datagram)                                                     // Without carrier it fails, and another follows.
+	// Without carrier it fails, and another follows.
+	_ = d.send(link, from, append(datagram, signature(d.keys[0], datagram)...))
+}
+
+func signature(key, signed []byte) []byte {
+	hash := hmac.New(sha256.New, key)
+	hash.Write(signed)
+	return hash.Sum(nil)
+}
+
+func (d *Detector) isSigned(datagram []byte) bool {
+	size := max(0, len(datagram)-sha256.Size)
+	return slices.ContainsFunc(d.keys, func(key []byte) bool { return hmac.Equal(datagram[size:], signature(key, datagram[:size])) })
 }
 
 // Hear takes a datagram from the echo port, and ignores it unless it is a question or an answer.
@@ -110,7 +126,7 @@ func (d *Detector) Hear(from netip.Addr, datagram []byte) {
 	defer d.mutex.Unlock()
 	for _, link := range d.links {
 		switch own := heard.Token == d.token; {
-		case heard.clash(link) == nil:
+		case heard.clash(link) == nil, !d.isSigned(datagram):
 		case isQuestion && !own: // Its own comes back through a second NIC on the segment.
 			d.broadcast(link, from, frame.DuplicateAnswer, heard.Token)
 		case !isQuestion && own:

@@ -1,8 +1,10 @@
 package duplicates
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,7 +35,7 @@ func (s *segment) join(mac byte, address string) *Detector {
 		return nil
 	})
 	s.nodes = append(s.nodes, node)
-	node.Ask([]table.Link{link})
+	node.Ask([]table.Link{link}, [][]byte{[]byte("the key")})
 	for ; s.heard < len(s.log); s.heard++ {
 		for _, listener := range s.nodes {
 			listener.Hear(s.log[s.heard].from, s.log[s.heard].datagram)
@@ -62,7 +64,7 @@ func TestANewcomerLearnsWhatItShares(t *testing.T) {
 	}
 }
 
-func TestReplayedRoutedAndShortDatagramsRaiseNoAlarm(t *testing.T) {
+func TestReplayedRoutedShortAndForgedDatagramsRaiseNoAlarm(t *testing.T) {
 	var earlier, later segment
 	earlier.join(1, "10.0.0.1")
 	earlier.join(2, "10.0.0.1")
@@ -78,8 +80,10 @@ func TestReplayedRoutedAndShortDatagramsRaiseNoAlarm(t *testing.T) {
 	node.token = earlier.nodes[1].token
 	node.Hear(netip.MustParseAddr("10.9.0.1"), answer.datagram)
 	node.Hear(answer.from, answer.datagram[:len(answer.datagram)-1])
+	body := slices.Clone(answer.datagram[:len(answer.datagram)-sha256.Size])
+	node.Hear(answer.from, append(body, signature([]byte("another key"), body)...))
 	if err := node.Err(); err != nil {
-		t.Errorf("after a routed and a short answer: %v", err)
+		t.Errorf("after a routed, a short and a forged answer: %v", err)
 	}
 	if node.Hear(answer.from, answer.datagram); node.Err() == nil {
 		t.Error("the whole answer from a neighbour does not count")

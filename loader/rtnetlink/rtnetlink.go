@@ -49,19 +49,6 @@ func Routes(table int, protocol netlink.RouteProtocol) ([]netlink.Route, error) 
 	}, netlink.Route.String)
 }
 
-// OnLinkRoutes lists the main table's routes that lead straight out of an interface, through no router.
-func OnLinkRoutes() ([]netlink.Route, error) {
-	return list("routes", func() (onLink []netlink.Route, err error) {
-		err = netlink.RouteListFilteredIter(netlink.FAMILY_ALL, &netlink.Route{Type: unix.RTN_UNICAST}, netlink.RT_FILTER_TYPE, func(route netlink.Route) bool {
-			if route.Gw == nil && route.Via == nil && route.Dst != nil && route.LinkIndex != 0 {
-				onLink = append(onLink, route)
-			}
-			return true
-		})
-		return onLink, err
-	}, netlink.Route.String)
-}
-
 // Neighbours lists the neighbours on all interfaces.
 func Neighbours() ([]netlink.Neigh, error) {
 	return list("neighbours", func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) },
