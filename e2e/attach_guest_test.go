@@ -325,6 +325,7 @@ func TestVIPIsServedBesideIPVSWithStrictARP(t *testing.T) {
 	d := newDeployment(t, autoConfig)
 	holder := d.addPair()
 	other := d.Nodes[1]
+	d.openPort(nodePort, d.Nodes...)
 	// As in a real cluster, kube-proxy comes after the agent on one node and before it on the other.
 	d.runKubeProxy(other, clusterIP, nodePort)
 	d.launch(d.Nodes...)
