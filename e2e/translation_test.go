@@ -65,7 +65,8 @@ func TestTranslatedPortsAndBoundBackendsFailOver(t *testing.T) {
 			for _, port := range []uint16{translatedPort, boundPort, translatedBoundPort} {
 				target := netip.AddrPortFrom(row.vip, port)
 				s := d.streamFrom(d.Client, target)
-				s.expectTrueAddresses(target)
+				// Two of these lead to one listener, so netfilter changes a source port that the client uses for both.
+				s.expectSeenAs(s.report().Sessions[0].Local.Addr(), target)
 				streams = append(streams, s)
 			}
 			d.awaitSpread(d.Nodes, streams...)
