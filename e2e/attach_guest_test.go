@@ -100,34 +100,35 @@ func (d deployment) moveTo(node *fleet.Node, driver string) (panel *lab.Host) {
 
 const confirmed = "other members hear what it transmits"
 
-func TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU(t *testing.T) {
+func TestVirtioServesThroughARestartAndAJumboMTU(t *testing.T) {
 	const jumbo = 9000
 	d := newDeployment(t, autoConfig)
 	holder := d.addPair(func(host *lab.HostConfig) { host.NICs[0].MTU = jumbo })
 	other := d.Nodes[1]
 	panel := d.moveTo(holder, "virtio_net")
 	d.launch(d.Nodes...)
-	d.awaitAttached(holder, "ens3", loader.Native, "the driver virtio_net only pauses its queues for native XDP; "+confirmed)
 
-	program := d.xdpProgramOf(holder, "ens3")
-	d.restartAgent(holder)
-	d.awaitAttached(holder, "ens3", loader.Native, "the driver virtio_net")
-	if now := d.xdpProgramOf(holder, "ens3"); now != program {
-		t.Errorf("a restart swapped XDP program %d for %d", program, now)
+	const linux63 = 6<<16 | 3<<8
+	mode, reason := loader.TC, "drops jumbo frames under native XDP on this kernel"
+	if labtest.Must(features.LinuxVersionCode())(t) >= linux63 {
+		mode, reason = loader.Native, "the driver virtio_net only pauses its queues for native XDP; "+confirmed
+	}
+	d.awaitAttached(holder, "ens3", mode, reason)
+	if mode == loader.Native {
+		program := d.xdpProgramOf(holder, "ens3")
+		d.restartAgent(holder)
+		d.awaitAttached(holder, "ens3", mode, "the driver virtio_net")
+		if now := d.xdpProgramOf(holder, "ens3"); now != program {
+			t.Errorf("a restart swapped XDP program %d for %d", program, now)
+		}
 	}
 	d.expectBalancedBy(holder)
 
-	// Before Linux 6.3 the driver accepts the MTU, and then drops the long frames.
 	enlarge := func(device netlink.Link) error { return netlink.LinkSetMTU(device, jumbo) }
 	labtest.Check(t, errors.Join(panel.NIC(0).SetMTU(jumbo), d.Client.NIC(0).SetMTU(jumbo)))
 	d.onLink(panel, "far", enlarge)
 	d.onLink(holder.Host, "ens3", enlarge)
-	const linux63 = 6<<16 | 3<<8
-	if labtest.Must(features.LinuxVersionCode())(t) >= linux63 {
-		d.awaitAttached(holder, "ens3", loader.Native, confirmed)
-	} else {
-		d.awaitAttached(holder, "ens3", loader.TC, "an MTU of 9000 is too large")
-	}
+	d.awaitAttached(holder, "ens3", mode, reason)
 	for _, node := range d.Nodes {
 		labtest.Check(t, node.Configure(autoConfig+"    services: [{name: kube-apiserver, port: 6443, check: {type: tcp}}, "+sinkService+"]\n"))
 	}

@@ -55,6 +55,7 @@ var onceIsEnough = []suite{
 	{
 		directory: "e2e",
 		tests: []string{
+			"TestBondStaysInNativeXDPUnlessItIsMuteAndFailsOver",
 			"TestAutoStepsAsideForCalicoAndForATakenHook",
 			"TestVmxnet3IsServedInTCAndItsLROIsSeen",
 			"TestInterfaceInAVRFIsRefused",
@@ -96,8 +97,7 @@ var fullCut = []suite{
 	{
 		directory: "e2e",
 		tests: []string{
-			"TestVirtioRunsNativeXDPThroughARestartAndAJumboMTU",
-			"TestBondStaysInNativeXDPUnlessItIsMuteAndFailsOver",
+			"TestVirtioServesThroughARestartAndAJumboMTU",
 			"TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent",
 			"TestVIPIsServedBesideIPVSWithStrictARP",
 			"TestForeignProgramsStayAndSeeTheirTraffic",

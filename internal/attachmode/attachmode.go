@@ -59,16 +59,19 @@ type Advice struct {
 func (f Facts) Advise() Advice {
 	corrupting := slices.IndexFunc(f.Ports, func(p nic.Port) bool { return p.Driver.Corrupts() })
 	disruptive := slices.IndexFunc(f.Ports, func(p nic.Port) bool { return !p.Driver.Harmless })
+	trapping := slices.IndexFunc(f.Ports, func(p nic.Port) bool { return p.Driver.TrapsJumbo() })
 
 	switch {
 	case f.Kind != "device" && f.Kind != "bond":
 		return Advice{Leave, "native XDP is for NICs and bonds, and this is a " + f.Kind}
-	case f.Calico:
+	case f.Calico && (trapping < 0 || !f.ExceedsNativeMTU()):
 		return Advice{Leave, calicoCause}
 	case len(f.Ports) == 0:
 		return Advice{Avoid, "the bond has no ports yet, so their drivers are unknown"}
 	case corrupting >= 0:
 		return Advice{Leave, f.corruption(f.Ports[corrupting])}
+	case trapping >= 0:
+		return Advice{Avoid, f.jumboTrap(f.Ports[trapping])}
 	case disruptive >= 0:
 		return Advice{Avoid, f.remarks(f.Ports[disruptive])}
 	case f.ExceedsNativeMTU():
@@ -94,6 +97,10 @@ func (f Facts) corruption(port nic.Port) string {
 	return f.driverOf(port) + " can corrupt packets under native XDP on this kernel"
 }
 
+func (f Facts) jumboTrap(port nic.Port) string {
+	return f.driverOf(port) + " drops jumbo frames under native XDP on this kernel, and then can't leave it"
+}
+
 func (f Facts) driverOf(port nic.Port) string {
 	subject := "the driver"
 	if f.Kind == "bond" {
@@ -113,6 +120,9 @@ func (f Facts) Hazards(mode loader.Mode) (hazards []Hazard) {
 	for _, port := range f.Ports {
 		if mode == loader.Native && port.Driver.Corrupts() {
 			hazards = append(hazards, Hazard{f.corruption(port), "set `attach` to auto or tc"})
+		}
+		if mode == loader.Native && port.Driver.TrapsJumbo() && f.ExceedsNativeMTU() {
+			hazards = append(hazards, Hazard{f.jumboTrap(port), "lower the MTU, set `attach: tc`, and raise the MTU again"})
 		}
 		if port.LROBreaksForwarding() {
 			hazards = append(hazards, Hazard{

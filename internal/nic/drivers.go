@@ -16,6 +16,9 @@ type Driver struct {
 	fragsSince version
 	// corruptsOn has the kernels on which its XDP code damages packets.
 	corruptsOn []versionRange
+	// trapsJumboOn has the kernels on which it accepts a jumbo MTU under native XDP, then drops the long
+	// frames, and refuses even to let the program go.
+	trapsJumboOn []versionRange
 	// splitsLRO says that a frame which its LRO has merged is split again when it is sent on.
 	splitsLRO bool
 }
@@ -25,7 +28,10 @@ var drivers = []Driver{
 	{Name: "ice", Harmless: true, Remark: "only restarts its queues for native XDP", fragsSince: version{6, 3}},
 	// Given xdp.frags and a jumbo MTU, it leaves the first buffer empty, and a program sees no headers.
 	{Name: "mlx5_core", Harmless: true, Remark: "only restarts its queues for native XDP", splitsLRO: true},
-	{Name: "virtio_net", Harmless: true, Remark: "only pauses its queues for native XDP", fragsSince: version{6, 3}},
+	{
+		Name: "virtio_net", Harmless: true, Remark: "only pauses its queues for native XDP", fragsSince: version{6, 3},
+		trapsJumboOn: []versionRange{{before: version{6, 3}}},
+	},
 
 	{Name: "bnxt_en", Remark: "resets the NIC for every change of XDP program", fragsSince: version{5, 19}},
 	{Name: "ena", Remark: "restarts the NIC when native XDP comes or goes"},
@@ -53,8 +59,13 @@ func LookupDriver(name string) Driver {
 }
 
 // Corrupts reports whether its native XDP damages packets on the running kernel.
-func (d Driver) Corrupts() bool {
-	return slices.ContainsFunc(d.corruptsOn, func(r versionRange) bool { return r.contains(runningKernel()) })
+func (d Driver) Corrupts() bool { return runsOneOf(d.corruptsOn) }
+
+// TrapsJumbo reports whether, on the running kernel, a jumbo MTU breaks its native XDP beyond detaching.
+func (d Driver) TrapsJumbo() bool { return runsOneOf(d.trapsJumboOn) }
+
+func runsOneOf(kernels []versionRange) bool {
+	return slices.ContainsFunc(kernels, func(r versionRange) bool { return r.contains(runningKernel()) })
 }
 
 func (d Driver) takesFrags() bool {
