@@ -70,7 +70,7 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 		return nil, err
 	}
 
-	try := forwardFlow.with(func(s *forwardSegment) { s.ttl = forwardTry })
+	try := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardTry, forwardMAC(2) })
 	unknownTry := try.with(func(s *forwardSegment) { s.from = netip.AddrPortFrom(s.from.Addr(), 1) })
 	miss := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first.Frame) })
 

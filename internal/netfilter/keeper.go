@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/internal/kernel"
 	"github.com/xdplb/xdplb/loader"
 )
 
@@ -107,7 +108,7 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 
 func (k *Keeper) lookForNAT(vips []VIP) error {
 	for _, f := range []*family{ipv4, ipv6} {
-		if slices.Contains(k.withNAT, f) || !natUndoesSteering() {
+		if slices.Contains(k.withNAT, f) || steeringSurvivesNAT.Contains(kernel.Running()) {
 			continue
 		}
 		if matters := steers(f.among(vips)) || !k.known && k.inheritsNAT(f); !matters {

@@ -1,30 +1,18 @@
 package netfilter
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
-	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/internal/kernel"
 )
 
-// natUndoesSteering reports whether this kernel's NAT, once any chain uses it, takes away the listener
-// that the dataplane chose for a SYN.
-func natUndoesSteering() bool {
-	var system unix.Utsname
-	_ = unix.Uname(&system) // It fails only for a bad pointer.
-	return releaseUndoesSteering(unix.ByteSliceToString(system.Release[:]))
-}
-
-// releaseUndoesSteering is true from Linux 6.7 on. A kernel that runs xdplb and calls itself older than
-// 5.15 is a vendor's, with the network stack of a much later one.
-func releaseUndoesSteering(release string) bool {
-	version := make([]int, 2)
-	_, _ = fmt.Sscanf(release, "%d.%d", &version[0], &version[1])
-	return slices.Compare(version, []int{5, 15}) < 0 || slices.Compare(version, []int{6, 7}) >= 0
-}
+// steeringSurvivesNAT has the kernels whose NAT leaves alone the listener that the dataplane chose for a
+// SYN. One that runs xdplb and calls itself older is a vendor's, with the network stack of a much later one.
+var steeringSurvivesNAT = kernel.Range{From: kernel.Version{5, 15}, Before: kernel.Version{6, 7}}
 
 // usesNAT reports whether the host has a NAT chain for the family, which may be the one that an earlier agent left.
 func (f *family) usesNAT(conn *connection) (bool, error) {

@@ -1,6 +1,10 @@
 package netfilter
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/xdplb/xdplb/internal/kernel"
+)
 
 func TestWhichKernelsUndoSteering(t *testing.T) {
 	for release, want := range map[string]bool{
@@ -13,7 +17,7 @@ func TestWhichKernelsUndoSteering(t *testing.T) {
 		"7.0.1":                 true,
 		"unheard of":            true,
 	} {
-		if got := releaseUndoesSteering(release); got != want {
+		if got := !steeringSurvivesNAT.Contains(kernel.Parse(release)); got != want {
 			t.Errorf("%s: got %t", release, got)
 		}
 	}

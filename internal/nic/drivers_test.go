@@ -5,6 +5,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/xdplb/xdplb/internal/kernel"
 )
 
 func rowOf(d Driver) string {
@@ -12,7 +14,7 @@ func rowOf(d Driver) string {
 	if d.Harmless {
 		auto = "native"
 	}
-	if d.fragsSince != (version{}) {
+	if d.fragsSince != (kernel.Version{}) {
 		jumbo = fmt.Sprintf("from Linux %d.%d", d.fragsSince[0], d.fragsSince[1])
 	}
 	return fmt.Sprintf("| %s | %s | %s | %s |\n", d.Name, auto, d.Remark, jumbo)
@@ -36,7 +38,7 @@ func TestDocsHaveTheTableOfDrivers(t *testing.T) {
 func runOn(t *testing.T, release string) {
 	actual := runningKernel
 	t.Cleanup(func() { runningKernel = actual })
-	runningKernel = func() version { return parseVersion(release) }
+	runningKernel = func() kernel.Version { return kernel.Parse(release) }
 }
 
 func TestWhatDependsOnTheKernel(t *testing.T) {
@@ -54,6 +56,9 @@ func TestWhatDependsOnTheKernel(t *testing.T) {
 		runOn(t, release)
 		if got := LookupDriver("vmxnet3").Corrupts(); got != want.vmxnet3Corrupts {
 			t.Errorf("on %s, vmxnet3 corrupts: %t", release, got)
+		}
+		if got := LookupDriver("virtio_net").TrapsJumbo(); got == want.iceTakesFrags { // Both changed in 6.3.
+			t.Errorf("on %s, virtio_net traps jumbo frames: %t", release, got)
 		}
 		ice := Interface{Ports: []Port{{Driver: LookupDriver("ice")}}}
 		if got := ice.TakesFrags(); got != want.iceTakesFrags {
