@@ -33,7 +33,10 @@ func TestWithoutForwardingTheVIPFollowsAHealthyBackend(t *testing.T) {
 
 	labtest.Check(t, first.Backend.SetReadyz(200))
 	d.awaitReady(fleet.API, []*fleet.Node{first, others[1]}, d.Nodes...)
-	remote, local := d.streamFrom(d.Client, fleet.API), d.hookedStreamFrom(first.Host, fleet.API)
+	// The first holder still has the sockets of the connections that the move reset. From the same client,
+	// a new connection might reuse the port of one, which would then swallow the prompt for its reset.
+	newcomer := labtest.Must(d.Switch.AddHost("newcomer", "10.0.0.101/24"))(t)
+	remote, local := d.streamFrom(newcomer, fleet.API), d.hookedStreamFrom(first.Host, fleet.API)
 	d.expectSessionsOn(others[1:], remote, local)
 	d.cutPower(others[1], remote, local)
 	d.awaitHolder(fleet.VIP, first, others[0])

@@ -32,8 +32,11 @@ func removeLocalRoute() error {
 }
 
 func resetARPSysctls() error {
-	const directory = "/proc/sys/net/ipv4/conf/eth0/"
-	return errors.Join(os.WriteFile(directory+"arp_ignore", []byte("0"), 0), os.WriteFile(directory+"arp_announce", []byte("0"), 0))
+	var errs []error
+	for _, name := range []string{"eth0/arp_ignore", "eth0/arp_announce", "cni0/arp_ignore", "cni0/arp_announce"} {
+		errs = append(errs, os.WriteFile("/proc/sys/net/ipv4/conf/"+name, []byte("0"), 0))
+	}
+	return errors.Join(errs...)
 }
 
 func removePins() error { return os.RemoveAll(string(loader.DefaultPins)) }
