@@ -25,7 +25,7 @@ func withHostPrefixes(host *lab.HostConfig) {
 }
 
 func TestNodesWithHostPrefixesFindTheirSubnetByRoutes(t *testing.T) {
-	inEachModeWithBothFamilies(t, "", func(_ *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(_ *testing.T, d deployment) {
 		nodes := d.addNodes(3, withHostPrefixes)
 		for _, node := range nodes {
 			d.onLink(node.Host, "eth0", routeOnLink("10.0.0.0/24"), routeOnLink("fd00::/64"))
@@ -100,7 +100,7 @@ func renumbered(old netip.Prefix) netip.Prefix {
 }
 
 func TestAgentFollowsAChangedAddress(t *testing.T) {
-	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3)
 		d.launch(nodes...)
 		streams := []*stream{d.streamFrom(d.Client, fleet.API), d.streamFrom(d.Client, apiOverIPv6)}
@@ -280,7 +280,7 @@ func TestASecondMemberWithOneAddressOrMACIsRefusedOrReported(t *testing.T) {
 
 func TestAgentsInTimeNamespacesKeepTheKernelsTime(t *testing.T) {
 	labtest.RequirePrograms(t, "unshare")
-	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3)
 		d.launch(nodes[0])
 		for node, offset := range map[*fleet.Node]string{nodes[1]: "3600", nodes[2]: "-5"} {

@@ -23,7 +23,7 @@ func (d deployment) withSecondSubnet(host *lab.HostConfig) {
 }
 
 func TestASecondNICOnTheSwitchDrawsNoTraffic(t *testing.T) {
-	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3, d.withSecondSubnet)
 		before := d.footprint(nodes[0])
 		// The later ones look for strangers while the first has the VIP's route.
@@ -81,7 +81,7 @@ func (d deployment) awaitSysctl(node *fleet.Node, name, want string) {
 }
 
 func TestMembersThatAnswerByProxyARPAreNoStrangers(t *testing.T) {
-	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3, d.withSecondSubnet)
 		for _, node := range nodes {
 			for _, setting := range []string{"eth0.proxy_arp_pvlan", "eth1.proxy_arp"} {
@@ -110,7 +110,7 @@ func (d deployment) bindAsKubeProxy(host *lab.Host, device netlink.Link) {
 func kubeIPVS0() netlink.Link { return &netlink.Bridge{LinkAttrs: linkNamed("kube-ipvs0")} }
 
 func TestVIPThatKubeProxyHasBoundIsServed(t *testing.T) {
-	inEachModeWithBothFamilies(t, "", func(t *testing.T, d deployment) {
+	inEachModeWithBothFamilies(t, func(t *testing.T, d deployment) {
 		nodes := d.addNodes(3, d.withSecondSubnet)
 		strict, late := nodes[1], nodes[2]
 		labtest.Check(t, strict.SetSysctl("net.ipv4.conf.all.arp_ignore", "1"))

@@ -17,8 +17,8 @@ import (
 )
 
 // inEachModeWithBothFamilies gives the test a deployment with no nodes yet, and a VIP of each family.
-func inEachModeWithBothFamilies(t *testing.T, settings string, test func(*testing.T, deployment)) {
-	inEachAttachMode(t, func(t *testing.T, mode config.Attach) { test(t, newDeployment(t, settings+dualStackConfig(mode))) })
+func inEachModeWithBothFamilies(t *testing.T, test func(*testing.T, deployment)) {
+	inEachAttachMode(t, func(t *testing.T, mode config.Attach) { test(t, newDeployment(t, dualStackConfig(mode))) })
 }
 
 // The functions that return a change are for onLink.

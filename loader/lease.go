@@ -27,11 +27,11 @@ var namespaceOffset = sync.OnceValue(func() KernelTime {
 	// The file is missing where the kernel has no time namespaces. Its first line is this clock's.
 	offsets, _ := os.ReadFile("/proc/self/timens_offsets")
 	var clock string
-	var seconds, nanoseconds time.Duration
+	var seconds, nanoseconds int64
 	if _, err := fmt.Sscan(string(offsets), &clock, &seconds, &nanoseconds); err != nil {
 		return 0
 	}
-	return KernelTime(seconds*time.Second + nanoseconds)
+	return KernelTime(time.Duration(seconds)*time.Second + time.Duration(nanoseconds))
 })
 
 // A Lease tells the dataplane that an agent is present, which it repeats in its echo replies.
