@@ -19,13 +19,11 @@ enum verdict {
 // under native XDP on a bond it names the port.
 const volatile __u8 this_link;
 
-// Set for an XDP program that takes frames of several buffers.
-const volatile bool with_frags;
-
 struct packet {
 	void *context;
 	struct ethernet *ethernet;
 	void *end;
+	__u32 length;
 	const struct table *table;
 	bool is_skb; // A compile-time constant.
 };
@@ -44,13 +42,6 @@ struct datagram {
 
 // Whether the struct at pointer lies within the packet.
 #define HOLDS(packet, pointer) ((void *)((pointer) + 1) <= (packet)->end)
-
-static __always_inline __u32 length_of(const struct packet *packet)
-{
-	if (packet->is_skb)
-		return ((const struct __sk_buff *)packet->context)->len;
-	return with_frags ? bpf_xdp_get_buff_len(packet->context) : packet->end - (void *)packet->ethernet;
-}
 
 static __always_inline const struct link *own_link(const struct packet *packet)
 {

@@ -61,7 +61,7 @@ static __always_inline void count_sent(const struct packet *packet, const struct
 	if (!counters)
 		return;
 	counters->packets++;
-	counters->bytes += length_of(packet);
+	counters->bytes += packet->length;
 	counters->syns += flow->syn;
 }
 

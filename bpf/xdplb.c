@@ -18,6 +18,8 @@ char dual_license[] SEC("license") = "Dual BSD/GPL";
 
 // Set for the pair of programs that serve generic XDP.
 const volatile bool under_generic_xdp;
+// Set for an XDP program that takes frames of several buffers.
+const volatile bool with_frags;
 
 // Generic XDP may be given an unfinished checksum and can't tell, so with NAT it leaves all to tc.
 static __always_inline bool left_to_tc(const struct table *table)
@@ -27,10 +29,14 @@ static __always_inline bool left_to_tc(const struct table *table)
 
 static __always_inline struct packet packet_from_xdp(struct xdp_md *context)
 {
+	// First, while a call has no registers to spill.
+	const __u32 length = with_frags ? bpf_xdp_get_buff_len(context) : context->data_end - context->data;
+
 	return (struct packet){
 		.context = context,
 		.ethernet = (void *)(long)context->data,
 		.end = (void *)(long)context->data_end,
+		.length = length,
 		.table = current_table(),
 	};
 }
@@ -84,6 +90,7 @@ static __always_inline struct packet packet_from_skb(struct __sk_buff *skb)
 		.context = skb,
 		.ethernet = (void *)(long)skb->data,
 		.end = (void *)(long)skb->data_end,
+		.length = skb->len,
 		.is_skb = true,
 		.table = current_table(),
 	};

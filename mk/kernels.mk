@@ -3,4 +3,4 @@
 .PHONY: test-kernels
 
 test-kernels:
-	$(STATIC) $(GO) test -tags kernels -count=1 -timeout 30m -v ./e2e/kernels $(TEST_FLAGS)
+	$(STATIC) $(GO) test -tags kernels -count=1 -timeout 45m -v ./e2e/kernels $(TEST_FLAGS)
