@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime/debug"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -76,6 +77,9 @@ func Run(ctx context.Context, options Options) error {
 	if err := r.start(); err != nil {
 		return errors.Join(err, n.abandon())
 	}
+
+	// Loading the programs leaves about 10 MiB of the kernel's type information, which an idle agent would be slow to collect.
+	debug.FreeOSMemory()
 
 	n.log.Info("agent started", zap.String("version", version.String()), zap.String("role", string(initial.config.Role)),
 		zap.Bool("adopted", n.adopted))
