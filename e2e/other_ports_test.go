@@ -17,14 +17,14 @@ import (
 // receivesUDP reports whether a datagram to one of the node's addresses arrives there.
 func (d deployment) receivesUDP(client *lab.Pod, node *fleet.Node, address netip.Addr) bool {
 	d.t.Helper()
-	const port = 5353
-	labtest.Check(d.t, node.OpenPorts(lab.UDP, port))
 	var server *net.UDPConn
 	labtest.Check(d.t, node.Do(func() (err error) {
-		server, err = net.ListenUDP("udp", &net.UDPAddr{Port: port})
+		server, err = net.ListenUDP("udp", nil) // A fixed port could still be held by another test's fork.
 		return err
 	}))
 	defer server.Close()
+	port := server.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	labtest.Check(d.t, node.OpenPorts(lab.UDP, port))
 
 	conn := labtest.Must(client.Dial(d.t.Context(), "udp", netip.AddrPortFrom(address, port)))(d.t)
 	defer conn.Close()
