@@ -24,7 +24,7 @@ var auditGaps = [...]time.Duration{300 * time.Millisecond, 2 * time.Second}
 // while the node is taken for Gone. Such a socket would keep `drain --wait` waiting, and would take
 // the packets of its client's next connection from that port.
 //
-// It hands each socket a stray in the client's name. The socket answers with an ACK, which a client
+// It hands each socket a challenge in the client's name. The socket answers with an ACK, which a client
 // ignores if it has the connection and resets if not.
 type Auditor struct {
 	onError func(error)
@@ -85,7 +85,7 @@ func audit(ctx context.Context, vips []netip.Addr) error {
 			list.Add(connection.Local.Port(), connection.Remote)
 		}
 	}
-	// A stray passes conntrack by, so it has to bear the addresses that the socket has.
+	// A challenge passes conntrack by, so it has to bear the addresses that the socket has.
 	type ends struct{ service, client netip.AddrPort }
 	translations := map[ends]netfilter.Translation{}
 	toService := func(service, client netip.AddrPort) (from, to netip.AddrPort) {
@@ -106,7 +106,7 @@ func audit(ctx context.Context, vips []netip.Addr) error {
 	}
 	errs := []error{err, sockets.VisitConnections(vips, add)}
 	for vip, list := range lists {
-		if err := sendStrays(ctx, list, toService); err != nil {
+		if err := sendChallenges(ctx, list, toService); err != nil {
 			errs = append(errs, fmt.Errorf("on %s: %w", vip, err))
 		}
 	}

@@ -15,9 +15,9 @@ import (
 	"github.com/xdplb/xdplb/loader"
 )
 
-// StrayPriority is the socket priority of the stray segments that the agent sends on purpose. Only a
+// ChallengePriority is the socket priority of the challenges that the agent sends on purpose. Only a
 // privileged process can set it.
-const StrayPriority uint32 = 0x74620000
+const ChallengePriority uint32 = 0x74620000
 
 // A VIP is one that this node serves.
 type VIP struct {
@@ -90,7 +90,7 @@ func chainsFor(vips []VIP, translated []*family) []chain {
 	chains := []chain{
 		{bridgedChain, forEach(vips, bridgedRules)},
 		{unownedChain, forEach(vips, unownedRules)},
-		{outgoingChain, append(forEach(vips, resetRules), strayRule())},
+		{outgoingChain, append(forEach(vips, resetRules), challengeRule())},
 	}
 	if rules := forEach(vips, guardRules); len(rules) > 0 {
 		chains = append(chains, chain{guardChain, rules})
@@ -125,8 +125,8 @@ func resetRules(vip VIP) []rule {
 	return []rule{newRule(fmt.Sprintf("resets from %s are not invalid", vip.Address), inFamilyOf(vip.Address), from(vip.Address), isReset(), untrack())}
 }
 
-func strayRule() rule {
-	return newRule("prompts to a dead master's clients are not invalid", priorityIs(StrayPriority), untrack())
+func challengeRule() rule {
+	return newRule("challenges to a dead master's clients are not invalid", priorityIs(ChallengePriority), untrack())
 }
 
 // guardRules come before any DNAT, so that they close the host's NodePorts and hostPorts too. Under

@@ -2,7 +2,6 @@ package orphans
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -15,42 +14,48 @@ import (
 	"github.com/xdplb/xdplb/internal/netfilter"
 )
 
-// roundGaps come before each round of strays. The holder may see the death a little later than this
-// node, and Linux answers only one stray on a socket in 500 ms. Thousands of resets at once overflow
+// roundGaps come before each round of challenges. The holder may see the death a little later than this
+// node, and Linux answers only one challenge on a socket in 500 ms. Thousands of resets at once overflow
 // queues, and nothing says which were lost, so the rounds go on for a while.
 var roundGaps = [...]time.Duration{
 	80 * time.Millisecond, 550 * time.Millisecond, 550 * time.Millisecond, time.Second, 2 * time.Second, 4 * time.Second,
 }
 
 const (
-	// Each stray draws several packets, and those of a batch must fit in a ring of 256.
+	// Each challenge draws several packets, and those of a batch must fit in a ring of 256.
 	batchSize     = 32
 	batchInterval = time.Millisecond
 )
 
-// Prod sends the strays for connections that have lost their backend, and returns their number once done.
-func Prod(ctx context.Context, list *cluster.ConnectionList) (_ int, err error) {
+// Challenge has the clients of connections that have lost their backend send an ACK, which draws a reset.
+// It returns their number once done, which takes several seconds, and an error if no round could be sent.
+func Challenge(ctx context.Context, list *cluster.ConnectionList) (int, error) {
 	if list.Len() == 0 {
 		return 0, nil
 	}
-	start := time.Now()
+	var err error
+	lastRound, sent := time.Now(), false
 	for _, gap := range roundGaps {
-		if start = start.Add(gap); !sleep(ctx, time.Until(start)) {
+		if !sleep(ctx, gap-time.Since(lastRound)) {
 			return 0, ctx.Err()
 		}
-		start = time.Now()
-		err = sendStrays(ctx, list, toClient)
+		lastRound = time.Now()
+		err = sendChallenges(ctx, list, toClient)
+		sent = sent || err == nil
+	}
+	if sent {
+		return list.Len(), nil
 	}
 	return list.Len(), err
 }
 
-// A direction picks the end of a connection that gets the stray.
+// A direction picks the end of a connection that gets the challenge.
 type direction func(service, client netip.AddrPort) (from, to netip.AddrPort)
 
 func toClient(service, client netip.AddrPort) (from, to netip.AddrPort) { return service, client }
 
-// sendStrays sends one for each connection, and returns an error only if none could be sent.
-func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends direction) error {
+// sendChallenges sends one for each connection, and returns an error only if none could be sent.
+func sendChallenges(ctx context.Context, list *cluster.ConnectionList, ends direction) error {
 	if list.Len() == 0 {
 		return nil
 	}
@@ -63,8 +68,8 @@ func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends directio
 		return fmt.Errorf("open a raw socket: %w", err)
 	}
 	defer unix.Close(socket)
-	// Conntrack calls a stray invalid, and many firewalls drop those. xdplb's own rules know it by this.
-	if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PRIORITY, int(netfilter.StrayPriority)); err != nil {
+	// Conntrack calls a challenge invalid, and many firewalls drop those. xdplb's own rules know it by this.
+	if err := unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_PRIORITY, int(netfilter.ChallengePriority)); err != nil {
 		return fmt.Errorf("set the raw socket's priority: %w", err)
 	}
 	// Packets for clients that have vanished too wait in the buffer while the kernel looks for them.
@@ -74,7 +79,7 @@ func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends directio
 	pace := time.NewTicker(batchInterval)
 	defer pace.Stop()
 
-	// The other executor starts elsewhere, so that between them they are through sooner.
+	// The other store starts elsewhere, so that between them they are through sooner.
 	first, sent := rand.IntN(list.Len()), false
 	for i := range list.Len() {
 		if i%batchSize == batchSize-1 {
@@ -95,7 +100,7 @@ func sendStrays(ctx context.Context, list *cluster.ConnectionList, ends directio
 	if sent {
 		return nil
 	}
-	return errors.Join(errors.New("nothing could be sent"), err)
+	return fmt.Errorf("nothing could be sent: %w", err)
 }
 
 func sleep(ctx context.Context, duration time.Duration) bool {

@@ -1,0 +1,185 @@
+package orphans
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/xdplb/xdplb/control/cluster"
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+const (
+	// grace is how long a list passes for current after it last arrived, and how long it stays once its
+	// owner is no member. It spans many refreshes.
+	grace = 12 * refreshInterval
+	// maxAge is long because an owner whose agent is down sends no refreshes, and its connections live on.
+	maxAge = 24 * time.Hour
+
+	// maxLists has room for every member's list on every VIP, and for those from before it rebooted.
+	maxLists = 2 * config.MaxPeers * config.MaxVIPs
+	// maxConnections has room for the longest lists of the members that chose this store, and of as many
+	// that chose it before. At 20 bytes for an IPv6 connection it bounds the store at 256 MB.
+	maxConnections = 2 * storesPerVIP * config.MaxVIPs * cluster.MaxListedConnections
+)
+
+var errStoreFull = errors.New("other members list more connections than this node can store, so some idle clients " +
+	"may not be told if their backend dies: check that all members see each other, since each should store the lists of only two")
+
+// A ReplicaStore keeps other members' connection lists. It takes every list that is newer than its own
+// copy, and makes room by dropping those least likely to be needed. It is safe for concurrent use.
+type ReplicaStore struct {
+	mutex    sync.Mutex
+	replicas map[replicaKey]*replica
+	// lostAt is when a list that may have been current was last dropped for want of room.
+	lostAt time.Time
+}
+
+type replicaKey struct {
+	owner table.Instance
+	vip   netip.Addr
+}
+
+type replica struct {
+	list     *cluster.ConnectionList
+	received time.Time
+	// Retain sets one of these. Until it has been asked about the owner, neither is set.
+	ownerIsMember bool
+	ownerLeftAt   time.Time
+}
+
+// A worth ranks replicas by how likely they are to be needed.
+type worth int
+
+const (
+	// worthEmpty has no clients. It only keeps out an older list that it has overtaken.
+	worthEmpty worth = iota
+	// worthStale is no longer refreshed, and its owner is not known to be a member.
+	worthStale
+	// worthUnrefreshed is a member's that has chosen other stores, or whose agent is down.
+	worthUnrefreshed
+	// worthCurrent has just arrived.
+	worthCurrent
+)
+
+func (r *replica) worth(now time.Time) worth {
+	switch {
+	case r.list.Len() == 0:
+		return worthEmpty
+	case now.Sub(r.received) < grace:
+		return worthCurrent
+	case r.ownerIsMember:
+		return worthUnrefreshed
+	default:
+		return worthStale
+	}
+}
+
+func (r *replica) expired(now time.Time) bool {
+	age := now.Sub(r.received)
+	if r.ownerLeftAt.IsZero() {
+		return age >= maxAge
+	}
+	return min(age, now.Sub(r.ownerLeftAt)) >= grace
+}
+
+// NewReplicaStore returns one with no lists.
+func NewReplicaStore() *ReplicaStore { return &ReplicaStore{replicas: map[replicaKey]*replica{}} }
+
+// Keep stores a list in place of any older one. The list must not be modified afterwards.
+func (s *ReplicaStore) Keep(list *cluster.ConnectionList) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+
+	now := time.Now()
+	s.expire(now)
+	key := replicaKey{list.Instance, list.VIP}
+	switch kept := s.replicas[key]; {
+	case kept == nil:
+		s.replicas[key] = &replica{list: list, received: now}
+	case list.Sequence > kept.list.Sequence:
+		kept.list, kept.received = list, now
+	}
+	s.shrink(now)
+}
+
+// Retain tells the store which owners are members of a VIP and not Gone. The other lists go after a
+// grace, because a list may precede its owner's report, and ChallengeClients may follow the news of the
+// death. It calls isMember only before it returns, and never waits for the network.
+func (s *ReplicaStore) Retain(isMember func(owner table.Instance, vip netip.Addr) bool) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+
+	now := time.Now()
+	for key, kept := range s.replicas {
+		kept.ownerIsMember = isMember(key.owner, key.vip)
+		switch {
+		case kept.ownerIsMember:
+			kept.ownerLeftAt = time.Time{}
+		case kept.ownerLeftAt.IsZero():
+			kept.ownerLeftAt = now
+		}
+	}
+	s.expire(now)
+}
+
+// ChallengeClients challenges the clients that a dead member had on a VIP, and forgets them. It returns
+// their number once done, which takes several seconds.
+func (s *ReplicaStore) ChallengeClients(ctx context.Context, owner table.Instance, vip netip.Addr) (int, error) {
+	list := s.take(replicaKey{owner, vip})
+	if list == nil {
+		return 0, nil
+	}
+	return Challenge(ctx, list)
+}
+
+// Problem is nil unless a list that may be needed was dropped for want of room in the last minute.
+func (s *ReplicaStore) Problem() error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if time.Since(s.lostAt) < grace {
+		return errStoreFull
+	}
+	return nil
+}
+
+// take removes a list and returns it, or nil.
+func (s *ReplicaStore) take(key replicaKey) *cluster.ConnectionList {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+
+	kept := s.replicas[key]
+	if kept == nil {
+		return nil
+	}
+	delete(s.replicas, key)
+	return kept.list
+}
+
+func (s *ReplicaStore) expire(now time.Time) {
+	maps.DeleteFunc(s.replicas, func(_ replicaKey, kept *replica) bool { return kept.expired(now) })
+}
+
+// shrink drops replicas until the store is within its bounds: the least worth first, and the oldest among equals.
+func (s *ReplicaStore) shrink(now time.Time) {
+	connections := 0
+	for _, kept := range s.replicas {
+		connections += kept.list.Len()
+	}
+	for len(s.replicas) > maxLists || connections > maxConnections {
+		victim := slices.MinFunc(slices.Collect(maps.Values(s.replicas)), func(a, b *replica) int {
+			return cmp.Or(cmp.Compare(a.worth(now), b.worth(now)), a.received.Compare(b.received))
+		})
+		if victim.worth(now) > worthStale {
+			s.lostAt = now
+		}
+		connections -= victim.list.Len()
+		delete(s.replicas, replicaKey{victim.list.Instance, victim.list.VIP})
+	}
+}
