@@ -4,30 +4,10 @@ package health
 import (
 	"context"
 	"net/netip"
-	"syscall"
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 )
-
-// Status is the standing verdict on a backend. It is comparable with ==.
-type Status struct {
-	Healthy bool
-	// Reason says why the backend is not healthy, in one short printable line.
-	Reason string
-	// Unauthorized means that the backend answered 401 or 403, so the check may only lack credentials.
-	Unauthorized bool
-	// Unreachable means that connecting timed out or found no route: the machine itself may be gone.
-	Unreachable bool
-}
-
-// Silent reports whether the backend was found Unreachable by waiting, and not by an error that came at once.
-func (s Status) Silent() bool { return s.Reason == connectTimedOut }
-
-// Listening reports whether the backend accepted the check's connection, whatever it then said.
-func (s Status) Listening() bool {
-	return s.Healthy || !s.Unreachable && s.Reason != syscall.ECONNREFUSED.Error()
-}
 
 // Checker runs one check against one backend.
 type Checker struct {
@@ -58,7 +38,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	defer ticker.Stop()
 
 	var verdict verdict
-	record := func(seen outcome) {
+	record := func(seen attempt) {
 		// A check that was cut short by ctx says nothing about the backend.
 		if ctx.Err() == nil && verdict.record(seen) {
 			report(verdict.status)
@@ -81,7 +61,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	}
 }
 
-func (c *Checker) timed(ctx context.Context, prober *prober) outcome {
+func (c *Checker) timed(ctx context.Context, prober *prober) attempt {
 	start := time.Now()
 	seen := prober.probe(ctx)
 	if c.OnLatency != nil && ctx.Err() == nil {

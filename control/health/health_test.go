@@ -23,7 +23,7 @@ const patience = 20 * time.Second
 
 var (
 	healthy = Status{Healthy: true}
-	refused = Status{Reason: "connection refused"}
+	refused = Status{Failure: Refused, Reason: "connection refused"}
 )
 
 func must(t *testing.T, err error) {
@@ -246,7 +246,7 @@ func TestUnansweredHandshakeIsUnreachable(t *testing.T) {
 	defer filler.Close()
 	check := quick(config.CheckTCP)
 	check.Timeout = 20 * time.Millisecond
-	watch(t, check, address).expect(Status{Reason: "connect timed out", Unreachable: true})
+	watch(t, check, address).expect(Status{Failure: Silent, Reason: "connect timed out", Unreachable: true})
 }
 
 func TestUnansweredRequestIsNotUnreachable(t *testing.T) {

@@ -44,7 +44,7 @@ func (p *prober) close() {
 	}
 }
 
-func (p *prober) probe(ctx context.Context) outcome {
+func (p *prober) probe(ctx context.Context) attempt {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 
@@ -60,7 +60,7 @@ func (p *prober) probe(ctx context.Context) outcome {
 }
 
 // ask sends the request with the newest usable credentials.
-func (p *prober) ask(ctx context.Context, local bool) outcome {
+func (p *prober) ask(ctx context.Context, local bool) attempt {
 	if p.check.TokenFile != "" && p.check.CAFile == "" && !local {
 		return failure("tokenFile is sent to another machine only over https with a caFile")
 	}
@@ -81,7 +81,7 @@ func (p *prober) ask(ctx context.Context, local bool) outcome {
 }
 
 // knock only asks whether something listens.
-func (p *prober) knock(ctx context.Context) outcome {
+func (p *prober) knock(ctx context.Context) attempt {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 	if _, err := p.connect(ctx); err != nil {
@@ -137,7 +137,7 @@ func (p *prober) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	return &watchedConn{Conn: conn, hangups: p.hangups}, nil
 }
 
-func (p *prober) request(ctx context.Context) outcome {
+func (p *prober) request(ctx context.Context) attempt {
 	host := netip.AddrPortFrom(p.target.Addr().WithZone(""), p.target.Port())
 	url := string(p.check.Type) + "://" + host.String() + p.check.Path
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)

@@ -18,33 +18,36 @@ const MaxReasonSize = 128
 // maxNamedChecks is how many of an apiserver's failed checks a reason names; a starting one fails dozens.
 const maxNamedChecks = 2
 
-const connectTimedOut = "connect timed out"
-
 func reason(text string) string {
 	return printable.Line(text, MaxReasonSize)
 }
 
-func pass() outcome {
-	return outcome{passed, Status{Healthy: true}}
+func pass() attempt {
+	return attempt{passed, Status{Healthy: true}}
 }
 
-func failure(text string) outcome {
-	return outcome{failed, Status{Reason: reason(text)}}
+func failure(text string) attempt {
+	return attempt{failed, Status{Reason: reason(text)}}
 }
 
-func connectFailure(err error) outcome {
+func connectFailure(err error) attempt {
 	if isTimeout(err) {
-		return outcome{timedOut, Status{Reason: connectTimedOut, Unreachable: true}}
+		return attempt{timedOut, Status{Failure: Silent, Reason: "connect timed out", Unreachable: true}}
 	}
 	seen := failure(cause(err))
-	seen.status.Unreachable = errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH) ||
-		errors.Is(err, syscall.EHOSTDOWN)
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.ECONNREFUSED:
+		seen.status.Failure = Refused
+	case syscall.EHOSTUNREACH, syscall.ENETUNREACH, syscall.EHOSTDOWN:
+		seen.status.Failure, seen.status.Unreachable = Unroutable, true
+	default:
+	}
 	return seen
 }
 
-func requestFailure(path string, err error) outcome {
+func requestFailure(path string, err error) attempt {
 	if isTimeout(err) {
-		return outcome{timedOut, Status{Reason: reason(path + ": timed out")}}
+		return attempt{timedOut, Status{Reason: reason(path + ": timed out")}}
 	}
 	return failure(path + ": " + cause(err))
 }
@@ -73,7 +76,7 @@ func isSuccess(code int) bool {
 }
 
 // answer judges an HTTP response.
-func answer(path string, code int, body string) outcome {
+func answer(path string, code int, body string) attempt {
 	if isSuccess(code) {
 		return pass()
 	}

@@ -14,21 +14,21 @@ const (
 	timedOut
 )
 
-// outcome is what a single check saw, with the status that the backend gets if that is believed.
-type outcome struct {
+// attempt is what a single check saw, with the status that the backend gets if that is believed.
+type attempt struct {
 	result result
 	status Status
 }
 
-// verdict folds outcomes into a Status.
+// verdict folds attempts into a Status.
 type verdict struct {
 	status Status
 	last   result // zero before the first check
 	streak int    // how many checks in a row ended as the last did
 }
 
-// record takes in one outcome and reports whether the status is new.
-func (v *verdict) record(seen outcome) bool {
+// record takes in one attempt and reports whether the status is new.
+func (v *verdict) record(seen attempt) bool {
 	first, before := v.last == 0, v.status
 	if seen.result != v.last {
 		v.last, v.streak = seen.result, 0
@@ -40,7 +40,9 @@ func (v *verdict) record(seen outcome) bool {
 		v.status = seen.status
 	case seen.result == timedOut && v.streak < timeoutsToFail:
 	case seen.result == passed && v.streak < passesToRestore:
-		v.status.Unreachable = false // one answer proves that the machine is there
+		if v.status.Unreachable { // One answer proves that the machine is there.
+			v.status.Failure, v.status.Unreachable = Failed, false
+		}
 	default:
 		v.status = seen.status
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 func TestVerdict(t *testing.T) {
-	outcomes := map[rune]outcome{
+	attempts := map[rune]attempt{
 		'p': pass(),
 		'f': connectFailure(syscall.ECONNREFUSED),
 		't': connectFailure(context.DeadlineExceeded),
@@ -29,7 +29,7 @@ func TestVerdict(t *testing.T) {
 		got := ""
 		for _, check := range checks {
 			switch {
-			case !v.record(outcomes[check]):
+			case !v.record(attempts[check]):
 				got += "."
 			case v.status.Healthy:
 				got += "H"
