@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/netip"
@@ -61,45 +62,73 @@ func (c Census) TotalOpen() (total int) {
 	return total
 }
 
-type censusTaker struct {
-	dataplane *loader.Dataplane
-	conntrack netfilter.Conntrack
+// assumingConnections returns a copy in which every service has at least one open connection. A zero
+// would take the node out of the rows and end `drain --wait`, and only a count may do that.
+func (c Census) assumingConnections(vips []config.VIP) Census {
+	c.Sockets, c.Open = atLeastOne(c.Sockets, vips), atLeastOne(c.Open, vips)
+	return c
+}
 
-	last         Census
+func atLeastOne(counts map[netip.AddrPort]int, vips []config.VIP) map[netip.AddrPort]int {
+	raised := map[netip.AddrPort]int{}
+	for _, vip := range vips {
+		for _, service := range vip.Services {
+			raised[netip.AddrPortFrom(vip.Address, service.Port)] = 1
+		}
+	}
+	maps.Copy(raised, counts) // It has no zeros.
+	return raised
+}
+
+// A censusTaker keeps a census as current as is worth its cost.
+type censusTaker struct {
+	kernel kernel
+
+	// census is never part of a count: after a failure, which err then has, it rests on the last whole one.
+	census Census
+	err    error
+
 	lastAccepted uint64
 	taken        time.Time
 	took         time.Duration
 }
 
-// take returns the last census, or a new one if that is forced or worth its cost.
-func (t *censusTaker) take(vips []config.VIP, force bool) (census Census, fresh bool, err error) {
-	accepted, err := t.dataplane.Accepted()
-	if err != nil {
-		return Census{}, false, err
-	}
-	if !force && time.Since(t.taken) < t.rest(accepted != t.lastAccepted) {
-		return t.last, false, nil
+// refresh counts again if that is forced or due, and reports whether it has tried.
+func (t *censusTaker) refresh(vips []config.VIP, force bool) (tried bool) {
+	accepted, err := t.kernel.Accepted()
+	mayBeOutdated := accepted != t.lastAccepted || err != nil || t.err != nil
+	if !force && time.Since(t.taken) < t.rest(mayBeOutdated) {
+		return false
 	}
 
+	var census Census
+	t.took = cpuTime(func() { census, t.err = t.count(vips) })
+	if t.err != nil {
+		census = t.census.assumingConnections(vips)
+	}
+	t.census, t.lastAccepted, t.taken = census, accepted, time.Now()
+	return true
+}
+
+func (t *censusTaker) count(vips []config.VIP) (Census, error) {
 	var addresses []netip.Addr
 	for _, vip := range vips {
 		addresses = append(addresses, vip.Address)
 	}
-	census = newCensus(addresses)
-	took, err := cpuTime(func() error {
-		return errors.Join(sockets.VisitConnections(addresses, census.addSocket), t.addTranslations(&census, vips), t.dataplane.SweepFlows(census.addFlow))
-	})
-	t.last, t.lastAccepted, t.taken, t.took = census, accepted, time.Now(), took
-	return census, true, err
+	census := newCensus(addresses)
+	socketsErr := t.kernel.VisitConnections(addresses, census.addSocket)
+	translationsErr := t.addTranslations(&census, vips)
+	flowsErr := t.kernel.SweepFlows(census.addFlow) // Expired flows must go even while sockets can't be listed.
+	return census, cmp.Or(socketsErr, translationsErr, flowsErr)
 }
 
 // addTranslations spares the kernel a walk through conntrack's table where the dataplane has never found anything there.
 func (t *censusTaker) addTranslations(census *Census, vips []config.VIP) error {
-	found, err := t.dataplane.Translated()
+	found, err := t.kernel.Translated()
 	if err != nil || found == 0 && loader.AsksConntrack() {
 		return err
 	}
-	err = t.conntrack.VisitTranslations(slices.Collect(maps.Keys(census.Lists)), func(translation netfilter.Translation) {
+	err = t.kernel.VisitTranslations(slices.Collect(maps.Keys(census.Lists)), func(translation netfilter.Translation) {
 		census.Translated++
 		census.addSocket(sockets.Connection{Local: translation.Service, Remote: translation.Client, Open: translation.Open})
 	})
@@ -109,21 +138,17 @@ func (t *censusTaker) addTranslations(census *Census, vips []config.VIP) error {
 	if found > 0 {
 		census.Incomplete = err
 		// Any service may have some, and must keep its place in the rows.
-		for _, vip := range vips {
-			for _, service := range vip.Services {
-				census.Sockets[netip.AddrPortFrom(vip.Address, service.Port)]++
-			}
-		}
+		census.Sockets = atLeastOne(census.Sockets, vips)
 	}
 	return nil
 }
 
 // rest is how long the last census stands.
-func (t *censusTaker) rest(accepting bool) time.Duration {
+func (t *censusTaker) rest(mayBeOutdated bool) time.Duration {
 	switch {
-	case accepting:
+	case mayBeOutdated:
 		return censusRestFactor * t.took
-	case len(t.last.Sockets)+len(t.last.Flows) == 0:
+	case len(t.census.Sockets)+len(t.census.Flows) == 0:
 		return emptyCensusInterval
 	default:
 		return max(quietCensusInterval, censusRestFactor*t.took, min(quietRestFactor*t.took, emptyCensusInterval))
@@ -154,11 +179,14 @@ func (c Census) addOpen(service, client netip.AddrPort) {
 }
 
 // cpuTime measures work without the time that it waited for a CPU, of which a busy node has plenty.
-func cpuTime(work func() error) (time.Duration, error) {
+func cpuTime(work func()) time.Duration {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
+	// Reading fails only for an unknown clock.
 	var start, end unix.Timespec
-	err := errors.Join(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &start), work(), unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &end))
-	return time.Duration(end.Nano() - start.Nano()), err
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &start)
+	work()
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &end)
+	return time.Duration(end.Nano() - start.Nano())
 }

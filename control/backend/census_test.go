@@ -12,7 +12,7 @@ func TestOnlyOtherMachinesOpenConnectionsAreListed(t *testing.T) {
 	census := newCensus([]netip.Addr{service.Addr()})
 	census.addSocket(sockets.Connection{Local: service, Remote: client, Open: true})
 	census.addSocket(sockets.Connection{Local: service, Remote: netip.MustParseAddrPort("10.0.0.10:40001"), Open: true})
-	// A flood can forge any number of handshakes, and each listed client would be sent strays.
+	// A flood can forge any number of handshakes, and each listed client would be sent challenges.
 	census.addSocket(sockets.Connection{Local: service, Remote: netip.MustParseAddrPort("10.0.0.101:40002")})
 
 	list := census.Lists[service.Addr()]

@@ -4,6 +4,7 @@ package backend
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -39,6 +40,9 @@ type Snapshot struct {
 	// Unauthorized lists the services whose check is answered with 401 or 403.
 	Unauthorized []netip.AddrPort
 	Census       Census
+	// Problem gives the cause and the remedy while the kernel can't be asked for listeners or connections.
+	// Those are then as last known, and no service that could not be counted has a count of zero.
+	Problem error
 }
 
 // A Monitor makes snapshots. Put Targets in one mailbox, and take them from the other.
@@ -46,6 +50,7 @@ type Monitor struct {
 	Targets   mailbox.Mailbox[Targets]
 	Snapshots mailbox.Mailbox[Snapshot]
 
+	kernel  kernel
 	checks  *health.Pool
 	counter censusTaker
 	// checkAt remembers the address of each check, for the time that nothing listens.
@@ -59,18 +64,23 @@ type Monitor struct {
 // NewMonitor returns a monitor, which tells onLatency how long each check took. It also reclaims the
 // dataplane's expired flows, as it counts them.
 func NewMonitor(dataplane *loader.Dataplane, onLatency func(time.Duration)) *Monitor {
+	return newMonitor(&hostKernel{Dataplane: dataplane}, onLatency)
+}
+
+func newMonitor(kernel kernel, onLatency func(time.Duration)) *Monitor {
 	return &Monitor{
 		Targets:   mailbox.New[Targets](),
 		Snapshots: mailbox.New[Snapshot](),
 		checks:    health.NewPool(onLatency),
-		counter:   censusTaker{dataplane: dataplane},
+		counter:   censusTaker{kernel: kernel},
+		kernel:    kernel,
 	}
 }
 
-// Run watches until ctx ends.
+// Run watches until ctx ends, and never fails: what goes wrong is in Snapshot.Problem, and is tried again.
 func (m *Monitor) Run(ctx context.Context) error {
 	defer m.checks.Close()
-	defer m.counter.conntrack.Close()
+	defer m.kernel.Close()
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 
@@ -81,11 +91,8 @@ func (m *Monitor) Run(ctx context.Context) error {
 		return nil
 	case targets = <-m.Targets:
 	}
-	var failures failureCount
 	for {
-		if err := failures.note(m.look(targets)); err != nil {
-			return err
-		}
+		m.look(targets)
 		select {
 		case <-ctx.Done():
 			return nil
@@ -97,45 +104,52 @@ func (m *Monitor) Run(ctx context.Context) error {
 	}
 }
 
-// A failureCount counts the looks in a row that have failed.
-type failureCount int
-
-// note returns an error only once it has lasted. A dump can fail for a moment, as for want of memory,
-// and the last snapshot then stands. But an agent that stays blind must not go on vouching for its backends.
-func (c *failureCount) note(err error) error {
-	const tolerated = 8 // about two seconds of polls
-	if *c++; err == nil {
-		*c = 0
-	}
-	if *c <= tolerated {
-		return nil
-	}
-	return err
-}
-
-func (m *Monitor) look(targets Targets) (err error) {
+// look makes a snapshot, and publishes it if it has news. What the kernel can't be asked stays as it was.
+func (m *Monitor) look(targets Targets) {
 	// The verdicts come first, or a listener that is newer than the list would pass for a redirection.
 	verdicts := m.checks.Verdicts()
-	if time.Since(m.listenersRead) >= m.listenersLast() {
-		if m.listeners, err = sockets.ReadListeners(); err != nil {
-			return err
-		}
-		m.listenersRead = time.Now()
-	}
+	listenersErr := m.refreshListeners()
 	next := m.describe(targets, m.listeners, verdicts)
 	changed := !maps.Equal(next.Backends, m.last.Backends)
 
 	// A backend leaves the rows when it has no listener and no socket, so the count that goes with
 	// the loss of a listener must be a later one.
-	var counted bool
-	if next.Census, counted, err = m.counter.take(targets.VIPs, changed); err != nil {
-		return err
-	}
-	if changed || counted {
+	counted := m.counter.refresh(targets.VIPs, changed)
+	next.Census, next.Problem = m.counter.census, problem(listenersErr, m.counter.err)
+
+	problemChanged := (next.Problem == nil) != (m.last.Problem == nil)
+	if changed || counted || problemChanged {
 		m.last = next
 		m.Snapshots.Put(next)
 	}
+}
+
+func (m *Monitor) refreshListeners() error {
+	if time.Since(m.listenersRead) < m.listenersLast() {
+		return nil
+	}
+	listeners, err := m.kernel.Listeners()
+	if err != nil {
+		m.listenersRead = time.Time{}
+		return err
+	}
+	m.listeners, m.listenersRead = listeners, time.Now()
 	return nil
+}
+
+// problem tells an operator what the failures mean, or is nil without any.
+func problem(listenersErr, censusErr error) error {
+	const remedy = "if this lasts, load the modules inet_diag and tcp_diag, and check that the agent may use netlink " +
+		"and has memory and file descriptors to spare"
+	switch {
+	case censusErr != nil:
+		return fmt.Errorf("this node's connections can't be counted, so `xdplb drain --wait` keeps waiting, "+
+			"and new clients are not told if the node dies: %w: %s", censusErr, remedy)
+	case listenersErr != nil:
+		return fmt.Errorf("this node's listeners can't be listed, so only the checks notice a backend that stops or starts: %w: %s", listenersErr, remedy)
+	default:
+		return nil
+	}
 }
 
 // listenersLast is nothing while a backend is missing or new: no check may tell when it starts to listen.

@@ -1,7 +1,6 @@
 package backend
 
 import (
-	"errors"
 	"net/netip"
 	"strings"
 	"testing"
@@ -29,21 +28,5 @@ func TestWhereConnectionsAndChecksGo(t *testing.T) {
 		if connections.String() != want.connections || checks.String() != want.checks {
 			t.Errorf("listening on %q: connections go to %s and checks to %s, want %v", listening, connections, checks, want)
 		}
-	}
-}
-
-func TestOnlyALastingFailureToLookEndsTheMonitor(t *testing.T) {
-	var failures failureCount
-	failure := errors.New("no buffer space")
-	for range 100 {
-		if err := errors.Join(failures.note(failure), failures.note(failure), failures.note(nil)); err != nil {
-			t.Fatalf("a passing failure ended it: %v", err)
-		}
-	}
-	for range 20 {
-		_ = failures.note(failure)
-	}
-	if err := failures.note(failure); !errors.Is(err, failure) {
-		t.Errorf("a lasting failure gave %v", err)
 	}
 }
