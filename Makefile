@@ -29,6 +29,7 @@ test: build
 	$(STATIC) $(GO) test -count=1 ./control/plan
 	$(STATIC) $(GO) test -count=1 -p 3 $(AS_ROOT) ./e2e/chaos $(SEQUENTIAL)
 	$(GO) test $(RACE) -count=1 $(AS_ROOT) $(CONCURRENT)
+	$(GO) test $(RACE) -count=1 $(AS_ROOT) -run '^TestConcurrent' ./loader
 	$(STATIC) $(GO) test -count=1 -timeout 20m -parallel 6 $(AS_ROOT) ./e2e
 
 demo: build

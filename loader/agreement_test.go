@@ -186,7 +186,7 @@ func (tr trial) step(t reporter, frame []byte) effect {
 func (tr trial) records(t reporter) records {
 	found := newRecords()
 	found.Rivals = must(tr.rig.Rivals())
-	for i, service := range tr.rig.layout.services {
+	for i, service := range tr.rig.live.Load().services {
 		var heir bpfHeir
 		if service.IsValid() {
 			check(t, tr.rig.maps.Heirs.Lookup(uint32(i), &heir))

@@ -37,13 +37,13 @@ type attachment struct {
 	retaken time.Time
 }
 
-func (d *Dataplane) attachmentOn(ifindex table.Ifindex) *attachment {
-	if a := d.interfaces[ifindex]; a != nil {
+func (at *attacher) attachmentOn(ifindex table.Ifindex) *attachment {
+	if a := at.interfaces[ifindex]; a != nil {
 		return a
 	}
 	pinName := func(mode Mode) string { return fmt.Sprintf("%d-%s", ifindex, mode) }
 	xdp := func(mode Mode, flags link.XDPAttachFlags) hook {
-		return d.newLinkHook(pinName(mode), func(program *ebpf.Program) (link.Link, error) {
+		return at.newLinkHook(pinName(mode), func(program *ebpf.Program) (link.Link, error) {
 			return link.AttachXDP(link.XDPOptions{Program: program, Interface: int(ifindex), Flags: flags})
 		})
 	}
@@ -53,10 +53,10 @@ func (d *Dataplane) attachmentOn(ifindex table.Ifindex) *attachment {
 		xdp:     map[Mode]hook{Native: xdp(Native, link.XDPDriverMode), Generic: xdp(Generic, link.XDPGenericMode)},
 		tc:      filterHook{ifindex},
 	}
-	if !d.withoutTCX && haveTCX() {
-		a.tc = d.newTCXHook(pinName(TC), ifindex)
+	if !at.withoutTCX && haveTCX() {
+		a.tc = at.newTCXHook(pinName(TC), ifindex)
 	}
-	d.interfaces[ifindex] = a
+	at.interfaces[ifindex] = a
 	return a
 }
 
@@ -66,25 +66,32 @@ func (d *Dataplane) attachmentOn(ifindex table.Ifindex) *attachment {
 //
 // Called again, it repairs an attachment that was removed, replaced or overtaken, and reports whether
 // it had to act.
-func (d *Dataplane) Attach(ifindex table.Ifindex, mode Mode) (changed bool, err error) {
+func (at *attacher) Attach(ifindex table.Ifindex, mode Mode) (changed bool, err error) {
 	if mode != Native && mode != TC && mode != Generic {
 		return false, fmt.Errorf("%q is not a way to attach: use %s, %s or %s", mode, Native, TC, Generic)
 	}
-	entry := d.layout.links.index(ifindex)
-	if entry < 0 {
-		return false, fmt.Errorf("interface %d is not in the table", ifindex)
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
+	entry, err := at.entryOf(ifindex)
+	if err != nil {
+		return false, err
 	}
-	a := d.attachmentOn(ifindex)
+	a := at.attachmentOn(ifindex)
 	if a.mode == mode && a.entry == entry && intact(a.running) && !a.mayRetake() {
 		return false, repinAll(a.running)
 	}
 
-	changes, err := d.changesTo(mode, a, entry)
+	changes, err := at.changesTo(mode, a, entry)
 	defer closePrograms(changes)
 	if err != nil {
 		return false, err
 	}
-	running, err := d.post(changes)
+	// Commits went on while the verifier ran, and a program for the wrong entry would speak for another interface.
+	if at.links().index(ifindex) != entry {
+		return false, fmt.Errorf("interface %d left the table while its programs were loading", ifindex)
+	}
+	running, err := at.post(changes)
 	if err != nil {
 		return false, explainAttach(ifindex, mode, err)
 	}
@@ -99,34 +106,43 @@ type Intent struct {
 }
 
 // PrepareAttach returns the slow part of those calls, for interfaces that the table need not list yet.
-// It may run on any goroutine before Close, and leaves a failure for Attach to report.
-func (d *Dataplane) PrepareAttach(intents []Intent) func() {
-	listed := slices.DeleteFunc(slices.Clone(d.layout.links), func(ifindex table.Ifindex) bool { return ifindex == 0 })
+// PrepareAttach itself waits for nothing. What it returns leaves a failure for Attach to report.
+func (at *attacher) PrepareAttach(intents []Intent) func() {
+	present := at.links()
+	listed := slices.DeleteFunc(slices.Clone(present), func(ifindex table.Ifindex) bool { return ifindex == 0 })
 	for _, intent := range intents {
 		if !slices.Contains(listed, intent.Interface) {
 			listed = append(listed, intent.Interface)
 		}
 	}
-	links, err := d.layout.links.next("interfaces", listed, 0)
+	links, err := present.next("interfaces", listed, 0)
 	if err != nil {
 		return func() {}
 	}
 
-	var variants []variant
+	intents = slices.Clone(intents)
+	return func() {
+		for _, wanted := range at.variantsFor(intents, links) {
+			program, _ := at.loadProgram(wanted)
+			_ = program.Close()
+		}
+	}
+}
+
+// variantsFor returns the programs that the intents will need once the table has those links.
+func (at *attacher) variantsFor(intents []Intent, links placement[table.Ifindex]) (variants []variant) {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
 	for _, intent := range intents {
-		a := d.attachmentOn(intent.Interface)
+		a := at.attachmentOn(intent.Interface)
 		for _, s := range a.stepsTo(intent.Mode) {
 			if s.program != "" {
 				variants = append(variants, a.variantOf(s.program, intent.Mode, links.index(intent.Interface)))
 			}
 		}
 	}
-	return func() {
-		for _, wanted := range variants {
-			program, _ := d.loadProgram(wanted)
-			_ = program.Close()
-		}
-	}
+	return variants
 }
 
 // retakeInterval keeps the dataplane from fighting another program that also wants to be first.
@@ -143,8 +159,11 @@ func (a *attachment) mayRetake() bool {
 }
 
 // Preceded reports whether another's tc program runs before the dataplane's, and so can keep traffic from it.
-func (d *Dataplane) Preceded(ifindex table.Ifindex) bool {
-	a := d.interfaces[ifindex]
+func (at *attacher) Preceded(ifindex table.Ifindex) bool {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
+	a := at.interfaces[ifindex]
 	return a != nil && a.tc.place() != foremost
 }
 
@@ -181,11 +200,11 @@ func (a *attachment) variantOf(program string, mode Mode, entry int) variant {
 }
 
 // changesTo loads the programs for the steps to a mode. The caller must close them, also after an error.
-func (d *Dataplane) changesTo(mode Mode, a *attachment, entry int) (changes []change, err error) {
+func (at *attacher) changesTo(mode Mode, a *attachment, entry int) (changes []change, err error) {
 	for _, s := range a.stepsTo(mode) {
 		c := change{hook: s.hook}
 		if s.program != "" {
-			if c.program, err = d.programFor(s.hook, a.variantOf(s.program, mode, entry)); err != nil {
+			if c.program, err = at.programFor(s.hook, a.variantOf(s.program, mode, entry)); err != nil {
 				break
 			}
 		}
@@ -195,13 +214,13 @@ func (d *Dataplane) changesTo(mode Mode, a *attachment, entry int) (changes []ch
 }
 
 // programFor returns the program to put on a hook.
-func (d *Dataplane) programFor(h hook, wanted variant) (*ebpf.Program, error) {
-	program, err := d.loadProgram(wanted)
+func (at *attacher) programFor(h hook, wanted variant) (*ebpf.Program, error) {
+	program, err := at.loadProgram(wanted)
 	if err != nil {
 		return nil, err
 	}
 	if wanted.name == bpfProgXdplbXdp {
-		return d.preferRunning(h, wanted, program)
+		return at.preferRunning(h, wanted, program)
 	}
 
 	// To get ahead on tcx is to join the line anew, where no program can be twice.
@@ -214,19 +233,19 @@ func (d *Dataplane) programFor(h hook, wanted variant) (*ebpf.Program, error) {
 		return program, nil
 	}
 	_ = program.Close()
-	return d.loadAfresh(wanted)
+	return at.loadAfresh(wanted)
 }
 
 // preferRunning exchanges a program for the one on the hook, if they are identical. The kernel does
 // not call the driver when a link is updated to the program that it has.
-func (d *Dataplane) preferRunning(h hook, kind variant, loaded *ebpf.Program) (*ebpf.Program, error) {
+func (at *attacher) preferRunning(h hook, kind variant, loaded *ebpf.Program) (*ebpf.Program, error) {
 	running, err := openProgramOn(h)
 	if err != nil || running == nil || !areIdentical(running, loaded) {
 		_ = running.Close()
 		return loaded, err
 	}
 	_ = loaded.Close()
-	defer d.stock.keep(kind, running)
+	defer at.stock.keep(kind, running)
 	return running.Clone()
 }
 
@@ -239,16 +258,19 @@ func (a *attachment) close() {
 
 // DetachExcept takes the dataplane off every other interface, whichever agent attached it. Call it
 // before committing a table that leaves an interface out, whose entry may then go to another.
-func (d *Dataplane) DetachExcept(keep []table.Ifindex) error {
+func (at *attacher) DetachExcept(keep []table.Ifindex) error {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
 	errs := []error{removeFiltersExcept(keep)}
-	for ifindex, a := range d.interfaces {
+	for ifindex, a := range at.interfaces {
 		if !slices.Contains(keep, ifindex) {
 			errs = append(errs, a.tc.set(nil), a.xdp[Native].set(nil), a.xdp[Generic].set(nil))
 			a.close()
-			delete(d.interfaces, ifindex)
+			delete(at.interfaces, ifindex)
 		}
 	}
-	for _, pin := range d.pinnedInterfaceLinks() {
+	for _, pin := range at.pinnedInterfaceLinks() {
 		if !slices.Contains(keep, pin.ifindex) {
 			errs = append(errs, removePinnedLink(pin.path))
 		}

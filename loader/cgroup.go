@@ -26,16 +26,19 @@ var connectPrograms = []struct {
 
 // AttachConnectHook steers the connections that processes in a cgroup make to the VIPs. It
 // upgrades, repairs and reports as Attach does. The cgroup must be the same in every call.
-func (d *Dataplane) AttachConnectHook(cgroup string) (changed bool, err error) {
-	if d.cgroup == nil {
-		d.cgroup = new(cgroupHooks)
+func (at *attacher) AttachConnectHook(cgroup string) (changed bool, err error) {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
+	if at.cgroup == nil {
+		at.cgroup = new(cgroupHooks)
 		for _, p := range connectPrograms {
-			d.cgroup.hooks = append(d.cgroup.hooks, d.newLinkHook(p.name, func(program *ebpf.Program) (link.Link, error) {
+			at.cgroup.hooks = append(at.cgroup.hooks, at.newLinkHook(p.name, func(program *ebpf.Program) (link.Link, error) {
 				return link.AttachCgroup(link.CgroupOptions{Path: cgroup, Attach: p.attach, Program: program})
 			}))
 		}
 	}
-	c := d.cgroup
+	c := at.cgroup
 	if c.running != nil && intact(c.running) {
 		return false, repinAll(c.running)
 	}
@@ -44,11 +47,11 @@ func (d *Dataplane) AttachConnectHook(cgroup string) (changed bool, err error) {
 	defer closePrograms(steps)
 	for i, p := range connectPrograms {
 		steps[i].hook = c.hooks[i]
-		if steps[i].program, err = d.loadProgram(variant{name: p.name}); err != nil {
+		if steps[i].program, err = at.loadProgram(variant{name: p.name}); err != nil {
 			return false, err
 		}
 	}
-	running, err := d.post(steps)
+	running, err := at.post(steps)
 	if err != nil {
 		return false, fmt.Errorf("attach to cgroup %s: %w", cgroup, err)
 	}
@@ -57,7 +60,7 @@ func (d *Dataplane) AttachConnectHook(cgroup string) (changed bool, err error) {
 }
 
 // SteeringMap returns the descriptor of the socket storage that marks every socket that the connect
-// hook redirected, for use with sock_diag. It is valid until Close, from any goroutine.
+// hook redirected, for use with sock_diag. It is valid until Close.
 func (d *Dataplane) SteeringMap() int { return d.maps.Steerings.FD() }
 
 func (c *cgroupHooks) close() {

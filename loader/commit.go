@@ -3,126 +3,144 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// Table returns the table that the dataplane is using.
-func (d *Dataplane) Table() table.Table { return d.layout.decode(d.live) }
+// A committer is the side of a Dataplane that writes its tables. It makes only map system calls.
+type committer struct {
+	spec        *ebpf.CollectionSpec
+	maps        *bpfMaps
+	live        *atomic.Pointer[liveTable]
+	netnsCookie uint64
+	maxFlows    int // Tests lower it to fill the NAT table.
+
+	mutex   sync.Mutex           // guards the rest, and makes commits take turns
+	rowSets map[uint32]*ebpf.Map // those opened so far
+	writer  bool                 // see becomeWriter
+	settled <-chan error         // nil unless the spare table may still have readers
+}
 
 // Commit switches the dataplane to a new table. Each packet sees either all of the old table or all
-// of the new one, and after an error the old one is still in use.
-func (d *Dataplane) Commit(t table.Table) error {
-	nextLayout, err := d.layout.next(t)
+// of the new one, and after an error the old one is still in use. Concurrent commits take turns.
+func (c *committer) Commit(t table.Table) error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+
+	live := c.live.Load()
+	nextLayout, err := live.layout.next(t)
 	if err != nil {
 		return err
 	}
-	next := &bpfTable{NetnsCookie: d.netnsCookie}
+	next := &bpfTable{NetnsCookie: c.netnsCookie}
 	if err := nextLayout.encode(t, next); err != nil {
 		return err
 	}
 
-	if err := d.becomeWriter(); err != nil {
+	if err := c.becomeWriter(); err != nil {
 		return err
 	}
 	// A packet from before the last switch may still be reading what is about to be overwritten.
-	if err := d.settle(); err != nil {
+	if err := c.settle(); err != nil {
 		return err
 	}
-	if err := d.assignRowSets(next, nextLayout); err != nil {
+	if err := c.assignRowSets(next, nextLayout); err != nil {
 		return err
 	}
 	if err := nextLayout.encodeLanes(next); err != nil {
 		return err
 	}
-	if err := d.prepareNAT(t, next); err != nil {
+	if err := c.prepareNAT(t, next); err != nil {
 		return err
 	}
-	if err := d.clearReassigned(nextLayout); err != nil {
+	if err := c.clearReassigned(live.layout, nextLayout); err != nil {
 		return err
 	}
-	spare := 1 - d.active
-	if err := d.maps.Tables.Put(spare, next); err != nil {
+	spare := 1 - live.index
+	if err := c.maps.Tables.Put(spare, next); err != nil {
 		return fmt.Errorf("write table: %w", err)
 	}
-	if err := d.maps.ActiveTable.Put(firstEntry, spare); err != nil {
+	if err := c.maps.ActiveTable.Put(firstEntry, spare); err != nil {
 		return fmt.Errorf("switch table: %w", err)
 	}
 
-	d.live, d.layout, d.active = next, nextLayout, spare
-	d.startSettling()
+	c.live.Store(&liveTable{layout: nextLayout, raw: next, index: spare})
+	c.startSettling()
 	return nil
 }
 
-// becomeWriter does once, and ahead of need, the slow work that a commit would otherwise wait for.
-func (d *Dataplane) becomeWriter() error {
-	if d.writer {
+// prepareToCommit does ahead of need what the first commit would otherwise wait for.
+func (c *committer) prepareToCommit() error {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.becomeWriter()
+}
+
+// becomeWriter does, once, the slow work that must precede a commit.
+func (c *committer) becomeWriter() error {
+	if c.writer {
 		return nil
 	}
 	// One service alternates between two row sets as its backends change.
 	for index := range uint32(2) {
-		if _, err := d.rowSetMap(index); err != nil {
+		if _, err := c.rowSetMap(index); err != nil {
 			return explainLoad("create rows", err)
 		}
 	}
-	d.writer = true
-	d.startSettling() // An earlier agent may have died just after a switch.
+	c.writer = true
+	c.startSettling() // An earlier agent may have died just after a switch.
 	return nil
 }
 
 // startSettling waits for the old table's readers in the background. The wait takes milliseconds,
 // which a new holder needs for its announcement.
-func (d *Dataplane) startSettling() {
-	done, outer, inner := make(chan error, 1), d.maps.RowSets, d.rowSets[0]
-	d.settled = done
+func (c *committer) startSettling() {
+	done, outer, inner := make(chan error, 1), c.maps.RowSets, c.rowSets[0]
+	c.settled = done
 	// An update to a map of maps returns once every running program has finished. This one changes nothing.
 	go func() { done <- outer.Put(firstEntry, inner) }()
 }
 
-func (d *Dataplane) settle() error {
-	if d.settled == nil {
+func (c *committer) settle() error {
+	if c.settled == nil {
 		return nil
 	}
-	if err := <-d.settled; err != nil {
-		d.startSettling()
+	if err := <-c.settled; err != nil {
+		c.startSettling()
 		return fmt.Errorf("wait for readers of the old table: %w", err)
 	}
-	d.settled = nil
+	c.settled = nil
 	return nil
 }
 
 // clearReassigned keeps a new member or VIP from inheriting what the dataplane recorded about the
 // last one in its place.
-func (d *Dataplane) clearReassigned(next layout) error {
+func (c *committer) clearReassigned(previous, next layout) error {
 	var errs []error
 	for i, id := range next.nodes {
-		if id.IsValid() && id != d.layout.nodes[i] {
-			errs = append(errs, d.maps.Backends.Put(uint32(i), []bpfBackendCounters{}))
+		if id.IsValid() && id != previous.nodes[i] {
+			errs = append(errs, c.maps.Backends.Put(uint32(i), []bpfBackendCounters{}))
 		}
 	}
 	for i, vip := range next.vips {
-		if vip.IsValid() && vip != d.layout.vips[i] {
-			errs = append(errs, d.maps.Rivals.Put(uint32(i), &bpfRival{}))
+		if vip.IsValid() && vip != previous.vips[i] {
+			errs = append(errs, c.maps.Rivals.Put(uint32(i), &bpfRival{}))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-// readLive reads the table that is in use, which an agent in another process may be replacing.
-func (d *Dataplane) readLive() error {
-	d.live = new(bpfTable)
-	for read := false; ; read = true {
-		var active uint32
-		if err := d.maps.ActiveTable.Lookup(firstEntry, &active); err != nil {
-			return fmt.Errorf("read table: %w", err)
-		}
-		if read && active == d.active {
-			d.layout = layoutOf(d.live)
-			return nil
-		}
-		d.active = active
-		if err := d.maps.Tables.Lookup(active, d.live); err != nil {
-			return fmt.Errorf("read table: %w", err)
-		}
+func (c *committer) close() (err error) {
+	if c.settled != nil {
+		err = <-c.settled
+		c.settled = nil
 	}
+	for _, set := range c.rowSets {
+		_ = set.Close()
+	}
+	return err
 }

@@ -67,7 +67,7 @@ func TestFullTablesSurviveTheWorstChurn(t *testing.T) {
 
 func rowSetsInUse(d *Dataplane) map[uint32]bool {
 	sets := map[uint32]bool{}
-	for _, service := range d.live.Services {
+	for _, service := range d.live.Load().raw.Services {
 		if service.Key != 0 {
 			sets[service.RowSet] = true
 		}

@@ -10,7 +10,7 @@ import (
 // translates. That takes Linux 5.18 with BTF, and nf_conntrack loaded before the first program is.
 func AsksConntrack() bool { return conntrackOffsets() != bpfEntryOffsets{} }
 
-// Translated returns how many packets the dataplane has found in conntrack. It is safe for concurrent use.
+// Translated returns how many packets the dataplane has found in conntrack.
 func (d *Dataplane) Translated() (uint64, error) { return d.count(bpfReasonREASON_FOUND_IN_CONNTRACK) }
 
 var conntrackOffsets = sync.OnceValue(func() bpfEntryOffsets {

@@ -69,7 +69,7 @@ func (d *Dataplane) Counters() (counters Counters, err error) {
 			return Counters{}, err
 		}
 	}
-	for node, id := range d.layout.nodes {
+	for node, id := range d.live.Load().nodes {
 		if !id.IsValid() {
 			continue
 		}
@@ -86,7 +86,7 @@ func (d *Dataplane) Counters() (counters Counters, err error) {
 	return counters, nil
 }
 
-// Accepted returns how many SYNs this node has taken or translated. It is safe for concurrent use.
+// Accepted returns how many SYNs this node has taken or translated.
 func (d *Dataplane) Accepted() (uint64, error) {
 	taken, takenErr := d.count(bpfReasonREASON_ACCEPTED)
 	translated, translatedErr := d.count(bpfReasonREASON_NAT_OPENED)

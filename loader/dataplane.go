@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"weak"
 
 	"github.com/cilium/ebpf"
@@ -15,32 +17,28 @@ import (
 // firstEntry is the key of a map with one entry.
 const firstEntry uint32 = 0
 
-// A Dataplane is a handle on the maps and attachments in the kernel. It is not safe for concurrent
-// use, except for the methods that say so.
+// A Dataplane is a handle on the maps and attachments in the kernel. It is safe for concurrent use, except
+// that Close must come after every other call, and a Pin that migrates before every other.
+//
+// It has two sides, each with its own lock. The attacher's methods can wait seconds for netlink or the
+// verifier, and so can Pin, Dump, NewDiverter and NewSandbox. No other method reaches either, or takes the
+// attacher's lock. Commit can wait milliseconds for packets that still read an old table. Whatever only
+// reads the table or a map, or sets the lease, waits for neither side.
 type Dataplane struct {
-	spec  *ebpf.CollectionSpec // without its programs
-	stock stock
+	committer
+	attacher
 
-	maps        bpfMaps
-	instance    table.Instance
-	netnsCookie uint64
+	// These do not change once the dataplane is made.
+	spec     *ebpf.CollectionSpec // without its programs
+	maps     bpfMaps
+	instance table.Instance
 
-	live    *bpfTable
-	layout  layout
-	active  uint32
-	rowSets map[uint32]*ebpf.Map // those opened so far
-	writer  bool                 // see becomeWriter
-	settled <-chan error         // nil unless the spare table may still have readers
+	// live is all that the two sides share. The committer replaces it, and anyone may read it.
+	live atomic.Pointer[liveTable]
 
-	pins         Pins   // empty until pinned
-	pinnedLayout uint32 // which is not that of the maps above until Pin has migrated them
-	interfaces   map[table.Ifindex]*attachment
-	cgroup       *cgroupHooks
-
-	// Tests use these to fail each step of an upgrade, to attach as on an older kernel, and to fill the NAT table.
-	beforeStep func() error
-	withoutTCX bool
-	maxFlows   int
+	pinning      sync.Mutex // is held throughout Pin
+	pins         Pins       // empty until pinned
+	pinnedLayout uint32     // which is not that of the maps above until Pin has migrated them
 }
 
 // Create makes a dataplane with empty tables. Until it is pinned, closing it leaves no trace.
@@ -69,16 +67,25 @@ func newDataplane() (*Dataplane, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Dataplane{
-		spec:         &mapsOnly,
-		stock:        stock{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
-		netnsCookie:  cookie,
-		pinnedLayout: currentLayout,
-		rowSets:      map[uint32]*ebpf.Map{},
-		interfaces:   map[table.Ifindex]*attachment{},
-		maxFlows:     MaxFlows,
-		beforeStep:   func() error { return nil },
-	}, nil
+	d := &Dataplane{spec: &mapsOnly, pinnedLayout: currentLayout}
+	d.committer = committer{
+		spec:        d.spec,
+		maps:        &d.maps,
+		live:        &d.live,
+		netnsCookie: cookie,
+		rowSets:     map[uint32]*ebpf.Map{},
+		maxFlows:    MaxFlows,
+	}
+	d.attacher = attacher{
+		programLoader: programLoader{
+			maps:       &d.maps,
+			stock:      stock{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
+			beforeStep: func() error { return nil },
+		},
+		links:      func() placement[table.Ifindex] { return d.live.Load().links },
+		interfaces: map[table.Ifindex]*attachment{},
+	}
+	return d, nil
 }
 
 func (d *Dataplane) initialise() error {
@@ -97,22 +104,8 @@ func (d *Dataplane) Instance() table.Instance { return d.instance }
 
 // Close lets go of the dataplane. What is pinned goes on working.
 func (d *Dataplane) Close() error {
-	var err error
-	if d.settled != nil {
-		err = <-d.settled
-		d.settled = nil
-	}
-	for _, attached := range d.interfaces {
-		attached.close()
-	}
-	if d.cgroup != nil {
-		d.cgroup.close()
-	}
-	d.stock.close()
-	for _, set := range d.rowSets {
-		_ = set.Close()
-	}
-	return errors.Join(err, d.maps.Close())
+	d.attacher.close()
+	return errors.Join(d.committer.close(), d.maps.Close())
 }
 
 // byName returns the address of each map's field, by the map's name in C and among the pins.

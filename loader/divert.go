@@ -23,7 +23,7 @@ type Diverter struct {
 }
 
 // NewDiverter returns one that diverts nothing yet, and never a SYN that the dataplane has kept for a
-// backend at the VIP and port. It may be called from any goroutine.
+// backend at the VIP and port.
 func (d *Dataplane) NewDiverter() (*Diverter, error) {
 	namespace, err := os.Open("/proc/thread-self/ns/net")
 	if err != nil {

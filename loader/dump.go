@@ -73,9 +73,10 @@ type StationDump struct {
 
 // Dump decodes every map. The services' rows, which are large, are included only on request.
 func (d *Dataplane) Dump(withRows bool) (Dump, error) {
-	t := d.Table()
+	live := d.live.Load()
+	t := live.table()
 	dump := Dump{
-		Identity: &IdentityDump{Layout: d.pinnedLayout, Instance: d.instance, ActiveTable: d.active},
+		Identity: &IdentityDump{Layout: d.pinnedLayout, Instance: d.instance, ActiveTable: live.index},
 		Links: each(t.Links, func(link table.Link) LinkDump {
 			return LinkDump{interfaceOf(link.Index), d.PinnedMode(link.Index), link.MAC, link.IPv4, link.IPv6}
 		}),
@@ -100,7 +101,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	})
 
 	var errs [8]error
-	dump.Services, errs[0] = d.dumpServices(t, withRows)
+	dump.Services, errs[0] = d.dumpServices(live, withRows)
 	*dump.Counters, errs[1] = d.Counters()
 	dump.Lease, errs[2] = d.dumpLease()
 	dump.Echoes, errs[3] = d.dumpEchoes()

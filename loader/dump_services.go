@@ -35,11 +35,11 @@ type BackendDump struct {
 	NAT bool `json:"nat"`
 }
 
-func (d *Dataplane) dumpServices(t table.Table, withRows bool) ([]ServiceDump, error) {
+func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump, error) {
 	dumps := []ServiceDump{}
-	for _, vip := range t.VIPs {
+	for _, vip := range live.table().VIPs {
 		for _, service := range vip.Services {
-			raw := &d.live.Services[d.layout.services.index(netip.AddrPortFrom(vip.Address, service.Port))]
+			raw := &live.raw.Services[live.services.index(netip.AddrPortFrom(vip.Address, service.Port))]
 			rows, err := d.readRowSet(raw.RowSet)
 			if err != nil {
 				return nil, fmt.Errorf("read rows: %w", err)
@@ -48,11 +48,11 @@ func (d *Dataplane) dumpServices(t table.Table, withRows bool) ([]ServiceDump, e
 			dump := ServiceDump{
 				VIP: vip.Address, Port: service.Port, Name: service.Name, Target: service.Target,
 				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient,
-				Backends: d.layout.shares(service.Backends, raw, rows),
+				Backends: live.shares(service.Backends, raw, rows),
 				Peers:    append([]netip.AddrPort{}, service.Peers...),
 			}
 			if withRows {
-				dump.Rows = each(rows[:], d.layout.decodeRow)
+				dump.Rows = each(rows[:], live.decodeRow)
 			}
 			dumps = append(dumps, dump)
 		}

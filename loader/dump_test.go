@@ -39,7 +39,7 @@ func TestDumpDecodesTheTable(t *testing.T) {
 	equal(t, "backends", dump.Services[0].Backends, want)
 
 	// The shares come from the kernel's rows, and are not computed anew.
-	check(t, n.writeRowSet(n.live.Services[0].RowSet, &rowSet{{1}}))
+	check(t, n.writeRowSet(n.live.Load().raw.Services[0].RowSet, &rowSet{{1}}))
 	equal(t, "slots", each(must(n.Dump(false)).Services[0].Backends, func(b BackendDump) int { return b.Slots }), []int{1, 0, 0})
 }
 

@@ -26,7 +26,7 @@ type EchoReply struct {
 	Connections  uint32
 }
 
-// EchoReply returns the latest reply to a probe. It is safe for concurrent use.
+// EchoReply returns the latest reply to a probe.
 func (d *Dataplane) EchoReply(probe Probe) (EchoReply, error) {
 	var raw bpfEchoReply
 	err := accessEntry(unix.BPF_MAP_LOOKUP_ELEM, d.maps.EchoReplies, uint32(probe), &raw)
@@ -50,7 +50,7 @@ type Rival struct {
 // Rivals returns the claims that have not been acknowledged, by VIP.
 func (d *Dataplane) Rivals() (map[netip.Addr]Rival, error) {
 	rivals := map[netip.Addr]Rival{}
-	for i, vip := range d.layout.vips {
+	for i, vip := range d.live.Load().vips {
 		if !vip.IsValid() {
 			continue
 		}
@@ -67,7 +67,7 @@ func (d *Dataplane) Rivals() (map[netip.Addr]Rival, error) {
 
 // Acknowledge forgets the claim to a VIP. A dataplane that had yielded follows its table again.
 func (d *Dataplane) Acknowledge(vip netip.Addr) error {
-	index := d.layout.vips.index(vip)
+	index := d.live.Load().vips.index(vip)
 	if index < 0 {
 		return nil
 	}

@@ -64,16 +64,17 @@ func (d *Dataplane) flowTable() (flows *ebpf.Map, err error) {
 }
 
 // prepareNAT makes the flow table when a backend first needs it.
-func (d *Dataplane) prepareNAT(t table.Table, next *bpfTable) error {
-	if next.Translating = d.live.Translating; next.Translating || !t.Translates() {
+func (c *committer) prepareNAT(t table.Table, next *bpfTable) error {
+	next.Translating = c.live.Load().raw.Translating
+	if next.Translating || !t.Translates() {
 		return nil
 	}
-	spec := d.spec.Maps[bpfMapFlows].InnerMap.Copy()
-	spec.MaxEntries = 2 * uint32(d.maxFlows)
+	spec := c.spec.Maps[bpfMapFlows].InnerMap.Copy()
+	spec.MaxEntries = 2 * uint32(c.maxFlows)
 	flows, err := ebpf.NewMap(spec)
 	if err == nil {
 		defer flows.Close()
-		err = d.maps.Flows.Put(firstEntry, flows)
+		err = c.maps.Flows.Put(firstEntry, flows)
 	}
 	if err != nil {
 		return fmt.Errorf("make the NAT table: %w", err)
@@ -82,7 +83,7 @@ func (d *Dataplane) prepareNAT(t table.Table, next *bpfTable) error {
 	return nil
 }
 
-// VisitFlows calls visit for every flow. It is safe for concurrent use.
+// VisitFlows calls visit for every flow.
 func (d *Dataplane) VisitFlows(visit func(Flow)) error {
 	now := Now()
 	return d.withFlowTable(func(flows *ebpf.Map) error {
@@ -94,8 +95,8 @@ func (d *Dataplane) VisitFlows(visit func(Flow)) error {
 	})
 }
 
-// SweepFlows deletes the flows that have expired, and of the others those that keep refuses. It is
-// safe for concurrent use. The dataplane reuses expired flows' ports by itself, but frees no memory.
+// SweepFlows deletes the flows that have expired, and of the others those that keep refuses.
+// The dataplane reuses expired flows' ports by itself, but frees no memory.
 func (d *Dataplane) SweepFlows(keep func(Flow) bool) error {
 	now := Now()
 	return d.withFlowTable(func(flows *ebpf.Map) error {

@@ -49,7 +49,7 @@ type change struct {
 }
 
 // apply makes the changes in order. If one fails, it undoes those before it in reverse.
-func (d *Dataplane) apply(changes ...change) error {
+func (at *attacher) apply(changes ...change) error {
 	if len(changes) == 0 {
 		return nil
 	}
@@ -61,13 +61,13 @@ func (d *Dataplane) apply(changes ...change) error {
 	}
 	defer previous.Close()
 
-	if err := d.beforeStep(); err != nil {
+	if err := at.beforeStep(); err != nil {
 		return err
 	}
 	if err := next.hook.set(next.program); err != nil {
 		return err
 	}
-	if err := d.apply(changes[1:]...); err != nil {
+	if err := at.apply(changes[1:]...); err != nil {
 		return errors.Join(err, next.hook.set(previous))
 	}
 	return nil
@@ -96,12 +96,12 @@ func postings(changes []change) (running []posting, err error) {
 }
 
 // post applies the changes, and returns what then runs.
-func (d *Dataplane) post(changes []change) ([]posting, error) {
+func (at *attacher) post(changes []change) ([]posting, error) {
 	running, err := postings(changes)
 	if err != nil {
 		return nil, err
 	}
-	return running, d.apply(changes...)
+	return running, at.apply(changes...)
 }
 
 func intact(running []posting) bool {

@@ -19,8 +19,8 @@ type linkHook struct {
 	link   link.Link
 }
 
-func (d *Dataplane) newLinkHook(name string, attach func(*ebpf.Program) (link.Link, error)) *linkHook {
-	return &linkHook{pins: &d.pins, name: name, attach: attach}
+func (at *attacher) newLinkHook(name string, attach func(*ebpf.Program) (link.Link, error)) *linkHook {
+	return &linkHook{pins: &at.linkPins, name: name, attach: attach}
 }
 
 func (h *linkHook) path() string { return filepath.Join(h.pins.links(), h.name) }

@@ -96,11 +96,14 @@ func (d *Dataplane) replacePrograms() error {
 }
 
 // replaceConnectHook needs no cgroup, since it only gives the pinned links other programs.
-func (d *Dataplane) replaceConnectHook() error {
+func (at *attacher) replaceConnectHook() error {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
 	var changes []change
 	defer func() { closePrograms(changes) }()
 	for _, p := range connectPrograms {
-		pinned := d.newLinkHook(p.name, nil)
+		pinned := at.newLinkHook(p.name, nil)
 		defer pinned.close()
 		running, err := pinned.program()
 		if err != nil {
@@ -109,13 +112,13 @@ func (d *Dataplane) replaceConnectHook() error {
 		if running == 0 {
 			continue
 		}
-		program, err := d.loadProgram(variant{name: p.name})
+		program, err := at.loadProgram(variant{name: p.name})
 		if err != nil {
 			return err
 		}
 		changes = append(changes, change{hook: pinned, program: program})
 	}
-	return d.apply(changes...)
+	return at.apply(changes...)
 }
 
 // Downgrade pins a dataplane in the last release's layout, for an agent of that release to adopt. The

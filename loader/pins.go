@@ -47,7 +47,8 @@ func Open(pins Pins) (*Dataplane, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.pins, d.instance, d.pinnedLayout = pins, table.Instance(identity.Instance), identity.LayoutVersion
+	d.pins, d.linkPins = pins, pins
+	d.instance, d.pinnedLayout = table.Instance(identity.Instance), identity.LayoutVersion
 	if err := d.openMaps(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -128,6 +129,9 @@ func openPinnedMaps(specs map[string]*ebpf.MapSpec, directories ...string) (mapS
 // It migrates a dataplane that was opened in the last release's layout, which replaces every attached
 // program. After an error the dataplane serves on, and Open takes it.
 func (d *Dataplane) Pin(pins Pins) error {
+	d.pinning.Lock()
+	defer d.pinning.Unlock()
+
 	found, err := readIdentity(pins)
 	if errors.As(err, new(LayoutError)) || err == nil && table.Instance(found.Instance) != d.instance {
 		return fmt.Errorf("another dataplane is pinned in %s: stop the other agent, or %s", pins, damageRemedy)
@@ -140,14 +144,7 @@ func (d *Dataplane) Pin(pins Pins) error {
 	}
 
 	d.pins = pins
-	errs := []error{d.becomeWriter()}
-	for _, attached := range d.interfaces {
-		errs = append(errs, repinAll(attached.running))
-	}
-	if d.cgroup != nil {
-		errs = append(errs, repinAll(d.cgroup.running))
-	}
-	return errors.Join(errs...)
+	return errors.Join(d.prepareToCommit(), d.pinLinks(pins))
 }
 
 func (d *Dataplane) pinAllMaps(pins Pins) error {

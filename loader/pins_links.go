@@ -19,11 +19,11 @@ type pinnedInterfaceLink struct {
 	mode    Mode
 }
 
-func (d *Dataplane) pinnedInterfaceLinks() (pins []pinnedInterfaceLink) {
-	if d.pins == "" {
+func (at *attacher) pinnedInterfaceLinks() (pins []pinnedInterfaceLink) {
+	if at.linkPins == "" {
 		return nil
 	}
-	paths, _ := filepath.Glob(filepath.Join(d.pins.links(), "*-*"))
+	paths, _ := filepath.Glob(filepath.Join(at.linkPins.links(), "*-*"))
 	for _, path := range paths {
 		number, mode, _ := strings.Cut(filepath.Base(path), "-")
 		if ifindex, err := strconv.Atoi(number); err == nil {
@@ -34,9 +34,12 @@ func (d *Dataplane) pinnedInterfaceLinks() (pins []pinnedInterfaceLink) {
 }
 
 // PinnedMode returns the mode in which some agent left the dataplane running on an interface, or "".
-func (d *Dataplane) PinnedMode(ifindex table.Ifindex) Mode {
+func (at *attacher) PinnedMode(ifindex table.Ifindex) Mode {
+	at.mutex.Lock()
+	defer at.mutex.Unlock()
+
 	tc, _ := filterHook{ifindex}.program()
-	for _, pin := range d.pinnedInterfaceLinks() {
+	for _, pin := range at.pinnedInterfaceLinks() {
 		if pin.ifindex != ifindex {
 			continue
 		}

@@ -2,7 +2,6 @@ package loader
 
 import (
 	"errors"
-	"fmt"
 	"runtime"
 	"sync"
 	"weak"
@@ -79,34 +78,42 @@ func (s *stock) close() {
 	clear(s.programs)
 }
 
+// A programLoader takes programs through the verifier. It is safe for concurrent use.
+type programLoader struct {
+	maps  *bpfMaps
+	stock stock
+	// beforeStep lets tests fail or hold each step of a load, an attachment or a migration.
+	beforeStep func() error
+}
+
 // loadProgram returns a program that uses the dataplane's maps. The caller must close it.
-func (d *Dataplane) loadProgram(wanted variant) (*ebpf.Program, error) {
-	if err := d.beforeStep(); err != nil {
+func (l *programLoader) loadProgram(wanted variant) (*ebpf.Program, error) {
+	if err := l.beforeStep(); err != nil {
 		return nil, err
 	}
-	if program, err := d.stock.take(wanted); program != nil || err != nil {
+	if program, err := l.stock.take(wanted); program != nil || err != nil {
 		return program, err
 	}
-	return d.loadAfresh(wanted)
+	return l.loadAfresh(wanted)
 }
 
 // loadAfresh is loadProgram without a look at the stock.
-func (d *Dataplane) loadAfresh(wanted variant) (*ebpf.Program, error) {
-	spec, err := d.stock.wholeSpec()
+func (l *programLoader) loadAfresh(wanted variant) (*ebpf.Program, error) {
+	spec, err := l.stock.wholeSpec()
 	if err != nil {
 		return nil, err
 	}
 	defer runtime.KeepAlive(spec)
-	program, err := d.loadProgramOf(spec.Copy(), wanted)
+	program, err := l.loadProgramOf(spec.Copy(), wanted)
 	if err != nil {
 		return nil, err
 	}
-	defer d.stock.keep(wanted, program)
+	defer l.stock.keep(wanted, program)
 	return program.Clone()
 }
 
 // loadProgramOf cuts the spec down to the one program, so give it a copy.
-func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*ebpf.Program, error) {
+func (l *programLoader) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*ebpf.Program, error) {
 	name := wanted.name
 	spec.Programs = map[string]*ebpf.ProgramSpec{name: spec.Programs[name]}
 	err := errors.Join(
@@ -121,8 +128,8 @@ func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*e
 	if wanted.frags {
 		spec.Programs[name].Flags |= unix.BPF_F_XDP_HAS_FRAGS
 	}
-	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}, Cache: d.stock.typeCache()}
-	for name, field := range d.maps.byName() {
+	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}, Cache: l.stock.typeCache()}
+	for name, field := range l.maps.byName() {
 		options.MapReplacements[name] = *field
 	}
 
@@ -141,12 +148,12 @@ func (d *Dataplane) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant) (*e
 
 // LoadXDP loads the XDP program for an interface that the table lists, to be run or timed without
 // attaching it. The caller must close it.
-func (d *Dataplane) LoadXDP(ifindex table.Ifindex) (*ebpf.Program, error) {
-	entry := d.layout.links.index(ifindex)
-	if entry < 0 {
-		return nil, fmt.Errorf("interface %d is not in the table", ifindex)
+func (at *attacher) LoadXDP(ifindex table.Ifindex) (*ebpf.Program, error) {
+	entry, err := at.entryOf(ifindex)
+	if err != nil {
+		return nil, err
 	}
-	return d.loadProgram(variant{name: bpfProgXdplbXdp, link: entry})
+	return at.loadProgram(variant{name: bpfProgXdplbXdp, link: entry})
 }
 
 func idOf(program *ebpf.Program) (ebpf.ProgramID, error) {

@@ -44,12 +44,13 @@ func (members *lineup) rows() *rowSet {
 
 // assignRowSets gives each service of the next table a row set. It reuses those of the live table
 // where they fit, and writes only sets that the live table does not use.
-func (d *Dataplane) assignRowSets(next *bpfTable, nextLayout layout) error {
+func (c *committer) assignRowSets(next *bpfTable, nextLayout layout) error {
 	sets := map[lineup]uint32{}
 	var taken [bpfLimitMAX_ROW_SETS]bool
-	for i := range d.live.Services {
-		if service := &d.live.Services[i]; service.Key != 0 {
-			sets[d.layout.lineup(service)], taken[service.RowSet] = service.RowSet, true
+	live := c.live.Load()
+	for i := range live.raw.Services {
+		if service := &live.raw.Services[i]; service.Key != 0 {
+			sets[live.lineup(service)], taken[service.RowSet] = service.RowSet, true
 		}
 	}
 
@@ -62,7 +63,7 @@ func (d *Dataplane) assignRowSets(next *bpfTable, nextLayout layout) error {
 		set, exists := sets[members]
 		if !exists {
 			set = uint32(slices.Index(taken[:], false))
-			if err := d.writeRowSet(set, members.rows()); err != nil {
+			if err := c.writeRowSet(set, members.rows()); err != nil {
 				return fmt.Errorf("write rows: %w", err)
 			}
 			sets[members], taken[set] = set, true
@@ -72,16 +73,20 @@ func (d *Dataplane) assignRowSets(next *bpfTable, nextLayout layout) error {
 	return nil
 }
 
-func (d *Dataplane) writeRowSet(index uint32, rows *rowSet) error {
-	set, err := d.rowSetMap(index)
+func (c *committer) writeRowSet(index uint32, rows *rowSet) error {
+	set, err := c.rowSetMap(index)
 	if err != nil {
 		return err
 	}
 	return set.Put(firstEntry, rows)
 }
 
-func (d *Dataplane) readRowSet(index uint32) (*rowSet, error) {
-	set, err := d.openRowSet(index)
+// readRowSet is for use outside a commit.
+func (c *committer) readRowSet(index uint32) (*rowSet, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+
+	set, err := c.openRowSet(index)
 	if err != nil {
 		return nil, err
 	}
@@ -91,31 +96,31 @@ func (d *Dataplane) readRowSet(index uint32) (*rowSet, error) {
 
 // openRowSet returns a row set's map, which stays open until Close. Before Linux 6.8 even a lookup in
 // a map of maps waits for running programs, and a failover has no time for that.
-func (d *Dataplane) openRowSet(index uint32) (*ebpf.Map, error) {
-	if d.rowSets[index] == nil {
+func (c *committer) openRowSet(index uint32) (*ebpf.Map, error) {
+	if c.rowSets[index] == nil {
 		var set *ebpf.Map
-		if err := d.maps.RowSets.Lookup(index, &set); err != nil {
+		if err := c.maps.RowSets.Lookup(index, &set); err != nil {
 			return nil, err
 		}
-		d.rowSets[index] = set
+		c.rowSets[index] = set
 	}
-	return d.rowSets[index], nil
+	return c.rowSets[index], nil
 }
 
 // rowSetMap is openRowSet, but makes the map if this is its first use.
-func (d *Dataplane) rowSetMap(index uint32) (*ebpf.Map, error) {
-	set, err := d.openRowSet(index)
+func (c *committer) rowSetMap(index uint32) (*ebpf.Map, error) {
+	set, err := c.openRowSet(index)
 	if !errors.Is(err, ebpf.ErrKeyNotExist) {
 		return set, err
 	}
 
-	set, err = ebpf.NewMap(d.spec.Maps[bpfMapRowSets].InnerMap)
+	set, err = ebpf.NewMap(c.spec.Maps[bpfMapRowSets].InnerMap)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.maps.RowSets.Put(index, set); err != nil {
+	if err := c.maps.RowSets.Put(index, set); err != nil {
 		return nil, errors.Join(err, set.Close())
 	}
-	d.rowSets[index] = set
+	c.rowSets[index] = set
 	return set, nil
 }

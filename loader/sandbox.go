@@ -80,16 +80,17 @@ func (s *Sandbox) Close() error { return errors.Join(s.program.Close(), s.Datapl
 
 // Row returns a connection's slot, and that slot's row as the kernel has it.
 func (d *Dataplane) Row(client, service netip.AddrPort) (slot int, row []table.MemberID, err error) {
-	index := d.layout.services.index(service)
+	live := d.live.Load()
+	index := live.services.index(service)
 	if index < 0 {
 		return 0, nil, fmt.Errorf("%s is not in the table", service)
 	}
-	rows, err := d.readRowSet(d.live.Services[index].RowSet)
+	rows, err := d.readRowSet(live.raw.Services[index].RowSet)
 	if err != nil {
 		return 0, nil, fmt.Errorf("read rows: %w", err)
 	}
 	slot = flowSlot(client, service)
-	return slot, d.layout.decodeRow(rows[slot]), nil
+	return slot, live.decodeRow(rows[slot]), nil
 }
 
 // flowSlot is flow_slot in bpf/wire.h.

@@ -25,11 +25,11 @@ type tcxHook struct {
 	ifindex table.Ifindex
 }
 
-func (d *Dataplane) newTCXHook(name string, ifindex table.Ifindex) tcxHook {
+func (at *attacher) newTCXHook(name string, ifindex table.Ifindex) tcxHook {
 	attach := func(program *ebpf.Program) (link.Link, error) {
 		return link.AttachTCX(link.TCXOptions{Program: program, Interface: int(ifindex), Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
 	}
-	return tcxHook{d.newLinkHook(name, attach), ifindex}
+	return tcxHook{at.newLinkHook(name, attach), ifindex}
 }
 
 func (h tcxHook) place() place {
