@@ -12,26 +12,47 @@ const fingerprintSize = 4 // bytes: enough to show a difference that nobody is h
 
 // Fingerprint returns eight hex digits that are the same on nodes whose shared settings agree: the timers and each
 // VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress and the order of lists do not count.
-func (c Config) Fingerprint() string {
+// It equals ReleasedFingerprint unless the config lists backends or drops other ports.
+func (c Config) Fingerprint() string { return c.fingerprintWith(VIP.Fingerprint) }
+
+// ReleasedFingerprint is the fingerprint as the first release computes it, without backends and otherPorts.
+// That release warns of any member whose digits differ from its own, so these are the ones to show it.
+func (c Config) ReleasedFingerprint() string {
+	return c.fingerprintWith(func(v VIP) string { return digest(v.releasedFacts()) })
+}
+
+func (c Config) fingerprintWith(fingerprintOf func(VIP) string) string {
 	facts := []string{fmt.Sprintf("timers %d %d", c.ProbeInterval, c.GoneAfter)}
 	for _, vip := range c.VIPs {
-		facts = append(facts, "vip "+vip.Fingerprint())
+		facts = append(facts, "vip "+fingerprintOf(vip))
 	}
 	return digest(facts)
 }
 
 // Fingerprint is Config.Fingerprint for one VIP, to compare nodes that share only some of their VIPs.
-func (v VIP) Fingerprint() string {
+func (v VIP) Fingerprint() string { return digest(slices.Concat(v.releasedFacts(), v.laterFacts())) }
+
+// releasedFacts must never change.
+func (v VIP) releasedFacts() []string {
 	facts := []string{fmt.Sprintf("vip %s %s %t %s", v.Address, v.Forwarding, v.Announce, v.OnConflict)}
-	// The default adds nothing, so that versions without the key get the same digits.
-	if v.OtherPorts == OtherPortsDrop {
-		facts = append(facts, "other ports dropped")
-	}
 	for _, s := range v.Services {
 		facts = append(facts, fmt.Sprintf("service %s %d %d %s %q %d %d %d",
 			s.Name, s.Port, s.TargetPort, s.Check.Type, s.Check.Path, s.Check.Port, s.Check.Interval, s.Check.Timeout))
 	}
-	return digest(facts)
+	return facts
+}
+
+// laterFacts has nothing for a setting at its default, so that a new key leaves the digits of existing files alone.
+func (v VIP) laterFacts() (facts []string) {
+	if v.OtherPorts == OtherPortsDrop {
+		facts = append(facts, "other ports dropped")
+	}
+	for _, s := range v.Services {
+		for _, backend := range s.Backends {
+			facts = append(facts, fmt.Sprintf("backend %d %s", s.Port, backend))
+		}
+	}
+	return facts
 }
 
 func digest(facts []string) string {

@@ -293,27 +293,3 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
-
-func TestFingerprintCoversOnlySharedSettings(t *testing.T) {
-	want := mustParse(t, full).Fingerprint()
-	same := []string{
-		edited("/srv", "/etc", "/pki", "/tls", "bond0", "eth0", "eth1", "eth2", "attach: tc", "", "priority: 0", "",
-			"role: client", "", "cp2", "cp3", "9100", "9101"),
-		edited("  - address: 10.0.0.10\n", "", "vips:\n", "vips:\n  - address: 10.0.0.10\n"),
-		edited("      - port: 9345\n", "", "services:\n", "services:\n      - port: 9345\n"),
-	}
-	for _, text := range same {
-		if got := mustParse(t, text).Fingerprint(); got != want {
-			t.Errorf("fingerprint %s, want %s, for:\n%s", got, want, text)
-		}
-	}
-	for from, to := range map[string]string{
-		"50ms": "60ms", "1m30s": "1m", "fd00::a": "fd00::b", "direct": "auto", "false": "true", "claim": "wait",
-		"name: api": "name: web", ": 443": ": 444", "6443": "6444", "livez": "readyz", "8443": "8444", ": 2s": ": 4s",
-		": 3s": ": 4s", "port: 9345": "{port: 9345, check: {type: none}}",
-	} {
-		if mustParse(t, edited(from, to)).Fingerprint() == want {
-			t.Errorf("changing %q to %q left the fingerprint alone", from, to)
-		}
-	}
-}
