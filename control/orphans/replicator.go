@@ -70,44 +70,43 @@ func (r *Replicator) Set(replicas Replicas) { r.wanted.Put(replicas) }
 // Run delivers, refreshes and retries until ctx ends. It does not wait for a send that is under way,
 // which may be dialling a dead machine.
 func (r *Replicator) Run(ctx context.Context) error {
-	var feeds map[feedKey]feed
+	feeds := map[feedKey]*feed{}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case replicas := <-r.wanted:
-			feeds = r.reconcile(ctx, feeds, replicas)
+			r.reconcile(ctx, feeds, replicas)
 		}
 	}
 }
 
-// reconcile returns the feeds that the replicas need, each with its latest list, and stops the others.
-func (r *Replicator) reconcile(ctx context.Context, running map[feedKey]feed, replicas Replicas) map[feedKey]feed {
-	needed := map[feedKey]feed{}
+// reconcile gives each feed that the replicas need its latest list, and stops the others.
+func (r *Replicator) reconcile(ctx context.Context, feeds map[feedKey]*feed, replicas Replicas) {
+	needed := map[feedKey]bool{}
 	for vip, list := range replicas.Lists {
 		for _, store := range replicas.Stores[vip] {
 			key := feedKey{store, vip}
-			f, exists := running[key]
-			if !exists {
-				f = r.startFeed(ctx, store)
+			if feeds[key] == nil {
+				feeds[key] = r.startFeed(ctx, store)
 			}
-			f.lists.Put(list)
-			needed[key] = f
+			feeds[key].lists.Put(list)
+			needed[key] = true
 		}
 	}
-	for key, f := range running {
-		if _, stays := needed[key]; !stays {
+	for key, f := range feeds {
+		if !needed[key] {
 			f.stop()
+			delete(feeds, key)
 		}
 	}
-	return needed
 }
 
-func (r *Replicator) startFeed(ctx context.Context, store table.MemberID) feed {
+func (r *Replicator) startFeed(ctx context.Context, store table.MemberID) *feed {
 	ctx, stop := context.WithCancel(ctx)
 	lists := mailbox.New[*cluster.ConnectionList]()
 	go r.runFeed(ctx, store, lists)
-	return feed{lists, stop}
+	return &feed{lists, stop}
 }
 
 func (r *Replicator) runFeed(ctx context.Context, store table.MemberID, lists <-chan *cluster.ConnectionList) {
