@@ -30,12 +30,12 @@ type reply struct {
 
 // ask starts the lookups that are not under way. Only resolv.conf limits their time: by default the
 // second server is not even asked for five seconds.
-func (n *name) ask(ctx context.Context) {
+func (n *name) ask(ctx context.Context, lookup lookupFunc) {
 	for i, network := range networks {
 		if f := &n.families[i]; f.pending == nil {
 			pending, known := make(chan reply, 1), len(f.kept) > 0
 			f.pending = pending
-			go func() { pending <- resolve(ctx, network, n.text, known) }()
+			go func() { pending <- resolve(ctx, lookup, network, n.text, known) }()
 		}
 	}
 }
@@ -83,18 +83,28 @@ func (n *name) addresses() (all []netip.Addr) {
 	return all
 }
 
+// A lookupFunc asks for a name's addresses in one network. A strict lookup fails if any of its queries does.
+type lookupFunc func(ctx context.Context, network, name string, strict bool) ([]netip.Addr, error)
+
+func systemLookup(ctx context.Context, network, name string, strict bool) ([]netip.Addr, error) {
+	resolver := net.DefaultResolver
+	if strict {
+		resolver = &net.Resolver{StrictErrors: true}
+	}
+	return resolver.LookupNetIP(ctx, network, name)
+}
+
 // resolve asks twice before it gives up known addresses. When a search domain fails, the default resolver
 // goes on to the bare name and reports that as missing. A strict one never gets past such a domain.
-func resolve(ctx context.Context, network, name string, known bool) reply {
-	got := resolveWith(ctx, net.DefaultResolver, network, name)
+func resolve(ctx context.Context, lookup lookupFunc, network, name string, known bool) reply {
+	got := newReply(lookup(ctx, network, name, false))
 	if known && got.answered && len(got.addresses) == 0 {
-		return resolveWith(ctx, &net.Resolver{StrictErrors: true}, network, name)
+		return newReply(lookup(ctx, network, name, true))
 	}
 	return got
 }
 
-func resolveWith(ctx context.Context, resolver *net.Resolver, network, name string) reply {
-	addresses, err := resolver.LookupNetIP(ctx, network, name)
+func newReply(addresses []netip.Addr, err error) reply {
 	// Any other kind of error says that the hosts file has the name, but not in this network.
 	dnsErr, failed := errors.AsType[*net.DNSError](err)
 	return reply{addresses, !failed || dnsErr.IsNotFound}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
@@ -43,7 +44,9 @@ type Resolver struct {
 	Configs mailbox.Mailbox[config.Config]
 	Lists   mailbox.Mailbox[List]
 
-	names map[string]*name
+	lookup lookupFunc
+	names  map[string]*name
+	last   List
 }
 
 // NewResolver returns a resolver that waits for its first config.
@@ -53,43 +56,71 @@ func NewResolver() *Resolver {
 
 // Run puts a list in Lists whenever it changes, until ctx ends.
 func (r *Resolver) Run(ctx context.Context) error {
-	var cfg config.Config
-	var last List
-	var again <-chan time.Time
+	if r.lookup == nil {
+		r.lookup = systemLookup
+	}
+	stop := func() {}
 	for {
-		var next List
 		select {
 		case <-ctx.Done():
+			stop()
 			return nil
-		case cfg = <-r.Configs:
-			// Addresses need not wait for names.
-			named := slices.ContainsFunc(machines(cfg), func(peer config.Peer) bool { return peer.Name != "" })
-			next, again = r.list(cfg, nil, !named), nil
-			if named {
-				again = time.After(0)
-			}
-		case <-again:
-			problems, complete := r.lookUp(ctx, machines(cfg))
-			next, again = r.list(cfg, problems, complete), time.After(lookupInterval)
-		}
-		if !next.equal(last) {
-			r.Lists.Put(next)
-			last = next
+		case cfg := <-r.Configs:
+			stop()
+			stop = r.follow(ctx, cfg)
 		}
 	}
 }
 
-// lookUp renews the answers, and reports whether it got them all.
-func (r *Resolver) lookUp(ctx context.Context, peers []config.Peer) (problems []string, complete bool) {
+// follow keeps one config's list current in the background, and has the names to itself until stop
+// returns. Lookups that are under way outlast that, to serve the next config.
+func (r *Resolver) follow(ctx context.Context, cfg config.Config) (stop func()) {
+	r.keepNamesOf(cfg)
+	r.publish(r.list(cfg, nil, len(r.names) == 0)) // Addresses need not wait for names.
+
+	current, cancel := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	following.Go(func() {
+		for len(r.names) > 0 && current.Err() == nil {
+			for _, name := range r.names {
+				name.ask(ctx, r.lookup)
+			}
+			problems, complete := r.collect(current)
+			if current.Err() != nil {
+				return
+			}
+			r.publish(r.list(cfg, problems, complete))
+			select {
+			case <-current.Done():
+			case <-time.After(lookupInterval):
+			}
+		}
+	})
+	return func() {
+		cancel()
+		following.Wait()
+	}
+}
+
+func (r *Resolver) keepNamesOf(cfg config.Config) {
 	previous := r.names
 	r.names = map[string]*name{}
-	for _, peer := range peers {
-		if peer.Name != "" {
-			r.names[peer.Name] = cmp.Or(previous[peer.Name], &name{text: peer.Name})
-			r.names[peer.Name].ask(ctx)
+	for _, machine := range slices.Concat(cfg.Peers, cfg.Backends()) {
+		if machine.Name != "" {
+			r.names[machine.Name] = cmp.Or(previous[machine.Name], &name{text: machine.Name})
 		}
 	}
+}
 
+func (r *Resolver) publish(list List) {
+	if !list.equal(r.last) {
+		r.Lists.Put(list)
+		r.last = list
+	}
+}
+
+// collect takes the replies to all names, and reports whether it got them all.
+func (r *Resolver) collect(ctx context.Context) (problems []string, complete bool) {
 	waiting, cancel := context.WithTimeout(ctx, lookupPatience)
 	defer cancel()
 	complete = true
@@ -101,11 +132,6 @@ func (r *Resolver) lookUp(ctx context.Context, peers []config.Peer) (problems []
 		complete = complete && answered
 	}
 	return problems, complete
-}
-
-// machines returns the peers and the listed backends, each once.
-func machines(cfg config.Config) []config.Peer {
-	return slices.Concat(cfg.Peers, slices.DeleteFunc(cfg.Backends(), func(b config.Peer) bool { return slices.Contains(cfg.Peers, b) }))
 }
 
 func (r *Resolver) list(cfg config.Config, problems []string, complete bool) List {
