@@ -71,24 +71,35 @@ func (p *Prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 // Send sends an echo to each endpoint, and forgets all others. One that can't be sent goes
 // unanswered, which is all that the caller needs to know.
 func (p *Prober) Send(links []table.Link, endpoints []plan.Endpoint) {
-	previous := p.series
-	p.series = make(map[plan.Endpoint]*series, len(endpoints))
+	p.track(endpoints)
 	for _, endpoint := range endpoints {
-		s := previous[endpoint]
-		delete(previous, endpoint)
-		if s == nil && (len(p.unused) == 0 || p.series[endpoint] != nil) {
-			continue
-		}
-		if s == nil {
-			s, p.unused = &series{probe: p.unused[0], counted: loader.Now() - 1}, p.unused[1:]
-		}
-		p.series[endpoint] = s
-		if i := slices.IndexFunc(links, func(link table.Link) bool { return link.Index == endpoint.Link }); i >= 0 {
-			_ = p.sender.Send(links[i], endpoint.MAC, frame.TypeOf(endpoint.Address), p.packet(links[i], endpoint, s.probe))
+		s := p.series[endpoint]
+		link := slices.IndexFunc(links, func(link table.Link) bool { return link.Index == endpoint.Link })
+		if s != nil && link >= 0 {
+			_ = p.sender.Send(links[link], endpoint.MAC, frame.TypeOf(endpoint.Address), p.packet(links[link], endpoint, s.probe))
 		}
 	}
-	for _, s := range previous {
+}
+
+// track gives a series to each of the endpoints, as far as the probes go, and to no other.
+func (p *Prober) track(endpoints []plan.Endpoint) {
+	dropped := p.series
+	p.series = make(map[plan.Endpoint]*series, len(endpoints))
+	for _, endpoint := range endpoints {
+		if s := dropped[endpoint]; s != nil {
+			p.series[endpoint] = s
+			delete(dropped, endpoint)
+		}
+	}
+	for _, s := range dropped {
 		p.unused = append(p.unused, s.probe)
+	}
+	for _, endpoint := range endpoints {
+		if p.series[endpoint] == nil && len(p.unused) > 0 {
+			// Replies to the probe's last user were sent before now, and so don't count.
+			p.series[endpoint] = &series{probe: p.unused[0], counted: loader.Now() - 1}
+			p.unused = p.unused[1:]
+		}
 	}
 }
 
