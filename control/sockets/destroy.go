@@ -93,7 +93,8 @@ func (doomed selection) close(namespace sockdiag.Namespace) (closed int, err err
 // CanClose reports whether the kernel can abort sockets.
 func CanClose() (bool, error) { return sockdiag.CanDestroy() }
 
-func destroyAll(doomed []sockdiag.Socket, canClose func() (bool, error), destroy func(sockdiag.Socket) error) (closed int, err error) {
+// destroyAll goes on after a failure, unless the kernel can close no socket at all.
+func destroyAll(doomed []sockdiag.Socket, canClose func() (bool, error), destroy func(sockdiag.Socket) error) (closed int, firstErr error) {
 	for _, s := range doomed {
 		switch err := destroy(s); {
 		case err == nil:
@@ -104,10 +105,10 @@ func destroyAll(doomed []sockdiag.Socket, canClose func() (bool, error), destroy
 				return closed, cmp.Or(err, errCannotClose)
 			}
 		case !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ESTALE):
-			return closed, fmt.Errorf("close a socket to %s: %w", s.Remote(), err)
+			firstErr = cmp.Or(firstErr, fmt.Errorf("close a socket to %s: %w", s.Remote(), err))
 		}
 	}
-	return closed, nil
+	return closed, firstErr
 }
 
 var errCannotClose = errors.New("this kernel can't close sockets: it needs CONFIG_INET_DIAG_DESTROY")

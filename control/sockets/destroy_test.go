@@ -29,6 +29,18 @@ func TestSocketThatCannotBeClosedSparesNoOther(t *testing.T) {
 	}
 }
 
+func TestAFailureToCloseOneSocketIsReportedAfterTheOthersAreClosed(t *testing.T) {
+	socket := make(sockdiag.Socket, 128)
+	answers := []error{unix.ENOBUFS, nil, nil}
+	closed, err := destroyAll([]sockdiag.Socket{socket, socket, socket}, nil, func(sockdiag.Socket) (answer error) {
+		answer, answers = answers[0], answers[1:]
+		return answer
+	})
+	if closed != 2 || !errors.Is(err, unix.ENOBUFS) {
+		t.Errorf("got %d, %v, want 2 and the failure", closed, err)
+	}
+}
+
 func TestFileWithoutANamespaceIsPassedOver(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "cni-1234")
 	if err := os.WriteFile(path, nil, 0o444); err != nil {
