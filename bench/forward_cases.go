@@ -38,7 +38,7 @@ var (
 
 	millionSegment = forwardFlow.with(func(s *forwardSegment) { s.manyFlows = true })
 	floodSegment   = millionSegment.with(func(s *forwardSegment) { s.syn, s.ack = true, false })
-	straySegment   = forwardFlow.with(func(s *forwardSegment) { s.to = netip.AddrPortFrom(forwardVIP4.Next(), forwardPort) })
+	nonVIPSegment  = forwardFlow.with(func(s *forwardSegment) { s.to = netip.AddrPortFrom(forwardVIP4.Next(), forwardPort) })
 	ipv6Segment    = forwardFlow.with(func(s *forwardSegment) { s.from, s.to = forwardClient6, netip.AddrPortFrom(forwardVIP6, forwardPort) })
 )
 
@@ -82,7 +82,7 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 		{manyBackends, wide, millionSegment, transmit, tried},
 		{manyServices, busy, millionSegment.with(func(s *forwardSegment) { s.manyPorts = true }), transmit, tried},
 		{synFlood, plain, floodSegment, transmit, []loader.Reason{countedTry, countedSYN}},
-		{notForVIP, plain, straySegment, pass, nil},
+		{notForVIP, plain, nonVIPSegment, pass, nil},
 		{ipv6Flow, ipv6, ipv6Segment, transmit, tried},
 		{natRequest, nat, forwardFlow, transmit, tried},
 		{natReply, nat, reply, transmit, []loader.Reason{"nat_returned"}},
@@ -136,7 +136,7 @@ func (r *forwardRig) katranCases(object string) ([]forwardCase, error) {
 		{oneFlow, k, forwardFlow, stopwatch.Transmit, tried},
 		{millionFlows, k, millionSegment, stopwatch.Transmit, tried},
 		{synFlood, k, floodSegment, stopwatch.Transmit, []loader.Reason{countedTry, countedHash}},
-		{notForVIP, k, straySegment, stopwatch.Pass, nil},
+		{notForVIP, k, nonVIPSegment, stopwatch.Pass, nil},
 		{ipv6Flow, k, ipv6Segment, stopwatch.Transmit, tried},
 	}, nil
 }

@@ -38,8 +38,8 @@ func TestForwardingLapNoticesAnotherPath(t *testing.T) {
 			return err
 		}
 		// All packets but one in 64 are for a port that this table lacks.
-		stray := forwardFlow.with(func(s *forwardSegment) { s.manyPorts = true })
-		_, _, err = rig.lap(forwardCase{oneFlow, plain, stray, stopwatch.Transmit, []loader.Reason{countedTry}}, 1000)
+		manyFlows := forwardFlow.with(func(s *forwardSegment) { s.manyPorts = true })
+		_, _, err = rig.lap(forwardCase{oneFlow, plain, manyFlows, stopwatch.Transmit, []loader.Reason{countedTry}}, 1000)
 		return err
 	})
 	if err == nil || !strings.Contains(err.Error(), "another path") {

@@ -31,7 +31,7 @@ type route struct {
 	client, balancer, backend *lab.Host
 	target                    netip.Addr
 	source                    netip.Addr   // as the backend must see it
-	strays                    atomic.Int64 // connections that it saw from elsewhere
+	misrouted                 atomic.Int64 // connections that it saw from elsewhere
 }
 
 // A routeKind installs a balancer, and sets the route's target and source.
@@ -174,7 +174,7 @@ type checkedListener struct {
 func (l checkedListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err == nil && conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap() != l.route.source {
-		l.route.strays.Add(1)
+		l.route.misrouted.Add(1)
 	}
 	return conn, err
 }
@@ -183,13 +183,13 @@ func (l checkedListener) Accept() (net.Conn, error) {
 // makes sure that they went through the balancer and arrived from the right address.
 func (r *route) verified(load func() (packets uint64, err error)) error {
 	before, beforeErr := r.balancerSent()
-	strays := r.strays.Load()
+	misrouted := r.misrouted.Load()
 	packets, err := load()
 	after, afterErr := r.balancerSent()
 	switch err := errors.Join(beforeErr, err, afterErr); {
 	case err != nil:
 		return fmt.Errorf("%s: %w", r.name, err)
-	case r.strays.Load() != strays:
+	case r.misrouted.Load() != misrouted:
 		return fmt.Errorf("%s: the backend saw connections that were not from %s", r.name, r.source)
 	case r.name != direct && after-before < packets:
 		return fmt.Errorf("%s: the balancer sent %d packets, and the load needs %d", r.name, after-before, packets)

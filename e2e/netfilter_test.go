@@ -262,7 +262,7 @@ func TestAGuestOnTheHoldersBridgeReachesEveryMaster(t *testing.T) {
 	}
 }
 
-// Conntrack then calls invalid the client's answer to a prompt, and the reset that follows it.
+// Conntrack then calls invalid the client's answer to a challenge, and the reset that follows it.
 func TestADeadMastersClientsAreResetWhereConntrackPicksNothingUp(t *testing.T) {
 	inEveryMode(t, "services: [{port: 6443}]", func(t *testing.T, d deployment) {
 		for _, node := range d.addNodes(3) {

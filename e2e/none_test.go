@@ -34,7 +34,7 @@ func TestWithoutForwardingTheVIPFollowsAHealthyBackend(t *testing.T) {
 	labtest.Check(t, first.Backend.SetReadyz(200))
 	d.awaitReady(fleet.API, []*fleet.Node{first, others[1]}, d.Nodes...)
 	// The first holder still has the sockets of the connections that the move reset. From the same client,
-	// a new connection might reuse the port of one, which would then swallow the prompt for its reset.
+	// a new connection might reuse the port of one, which would then swallow the challenge that leads to its reset.
 	newcomer := labtest.Must(d.Switch.AddHost("newcomer", "10.0.0.101/24"))(t)
 	remote, local := d.streamFrom(newcomer, fleet.API), d.hookedStreamFrom(first.Host, fleet.API)
 	d.expectSessionsOn(others[1:], remote, local)

@@ -94,21 +94,21 @@ func TestOnlyTheFirewallDropsInvalidSegments(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			passes := profile == lab.NodeWithoutFirewall
 			onRebootedNode(t, profile, func(t *testing.T, s nodeScene) {
-				t.Run("input", func(t *testing.T) { expectStray(t, passes, s.neighbour, s.node) })
-				t.Run("output", func(t *testing.T) { expectStray(t, passes, s.node, s.neighbour) })
-				t.Run("forward", func(t *testing.T) { expectStray(t, passes, s.pod, s.neighbour) })
+				t.Run("input", func(t *testing.T) { expectChallenge(t, passes, s.neighbour, s.node) })
+				t.Run("output", func(t *testing.T) { expectChallenge(t, passes, s.node, s.neighbour) })
+				t.Run("forward", func(t *testing.T) { expectChallenge(t, passes, s.pod, s.neighbour) })
 				t.Run("bridge", func(t *testing.T) {
 					_, err := os.Stat("/proc/sys/net/bridge")
 					labtest.Require(t, "br_netfilter", err)
-					expectStray(t, passes, s.pod, s.otherPod)
+					expectChallenge(t, passes, s.pod, s.otherPod)
 				})
 			})
 		})
 	}
 }
 
-// expectStray checks whether a SYN+ACK that answers no SYN gets through, on a path that takes a SYN.
-func expectStray(t *testing.T, want bool, from, to end) {
+// expectChallenge checks whether a SYN+ACK that answers no SYN gets through, on a path that takes a SYN.
+func expectChallenge(t *testing.T, want bool, from, to end) {
 	t.Helper()
 	expectSegment(t, want, from, to, layers.TCP{SrcPort: 1000, DstPort: openedPort, SYN: true, ACK: true})
 	expectSegment(t, true, from, to, layers.TCP{SrcPort: 1001, DstPort: openedPort, SYN: true})

@@ -16,8 +16,8 @@ const (
 	patienceTime = time.Second
 )
 
-// prompts are some of the times after a death at which its idle clients are prompted.
-var prompts = []time.Duration{650 * time.Millisecond, 2200 * time.Millisecond, 4200 * time.Millisecond, 8200 * time.Millisecond}
+// challengeDelays are some of the times after a death at which its idle clients are challenged.
+var challengeDelays = []time.Duration{650 * time.Millisecond, 2200 * time.Millisecond, 4200 * time.Millisecond, 8200 * time.Millisecond}
 
 // resetDeadline returns by when a client must have learnt of its master's power cut, or why it need not.
 func (h history) resetDeadline(s workload.Session, cut incident) (time.Time, excuse) {
@@ -29,17 +29,17 @@ func (h history) resetDeadline(s workload.Session, cut incident) (time.Time, exc
 	}
 
 	why := excuseUnshared
-	for _, after := range prompts {
-		prompt := period{death.from.Add(after), death.to.Add(after + slack)}
-		for _, keeper := range []member{(cut.victim + 1) % members, (cut.victim + 2) % members} {
+	for _, after := range challengeDelays {
+		challenge := period{death.from.Add(after), death.to.Add(after + slack)}
+		for _, store := range []member{(cut.victim + 1) % members, (cut.victim + 2) % members} {
 			switch {
-			case !h.shared(s, cut, keeper):
-			case len(h.of(powerCut, cablePull, killedAgent, frozenAgent, upgrade, reload).at(keeper).during(period{cut.onset.from.Add(-leaseTime), prompt.to})) > 0:
+			case !h.shared(s, cut, store):
+			case len(h.of(powerCut, cablePull, killedAgent, frozenAgent, upgrade, reload).at(store).during(period{cut.onset.from.Add(-leaseTime), challenge.to})) > 0:
 				why = excuseListLost
-			case h.doubted(prompt, cut):
+			case h.doubted(challenge, cut):
 				why = excuseDoubt
 			default:
-				return prompt.to, unexcused
+				return challenge.to, unexcused
 			}
 		}
 	}
@@ -53,13 +53,13 @@ func earlier(a, b time.Time) time.Time {
 	return b
 }
 
-// shared reports whether the keeper must have had the connection in its list at the cut.
-func (h history) shared(s workload.Session, cut incident, keeper member) bool {
+// shared reports whether the store must have had the connection in its list at the cut.
+func (h history) shared(s workload.Session, cut incident, store member) bool {
 	h = h.where(func(i incident) bool { return i.onset.from.Before(cut.onset.from) })
-	// A keeper forgets the list with its agent, and when it takes the master for dead.
-	forgetting := slices.Concat(h.of(killedAgent, upgrade).at(keeper), h.separating(cut.victim, keeper))
+	// A store forgets the list with its agent, and when it takes the master for dead.
+	forgetting := slices.Concat(h.of(killedAgent, upgrade).at(store), h.separating(cut.victim, store))
 	mute := h.of(killedAgent, frozenAgent, upgrade, reload, lostGossip, lostEchoes, delayedControl)
-	hindering := slices.Concat(forgetting, mute.at(cut.victim), mute.at(keeper))
+	hindering := slices.Concat(forgetting, mute.at(cut.victim), mute.at(store))
 
 	for end := cut.onset.from; end.Sub(s.OpenedAt) >= slowSharingTime; end = end.Add(-failoverTime) {
 		sharing := around(end, recoveryTime+sharingTime+slack, 0)

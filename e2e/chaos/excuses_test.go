@@ -38,7 +38,7 @@ const (
 	excuseNobody      excuse = "no backend within reach"
 	excuseUnshared    excuse = "its master had not shared it"
 	excuseDoubt       excuse = "another member was in doubt"
-	excuseListLost    excuse = "the keepers of the list were hindered"
+	excuseListLost    excuse = "the members that store its connection list were down too"
 )
 
 func (h history) excuseLostSYN(a workload.Attempt) excuse {
