@@ -14,9 +14,6 @@ import (
 // carrier yet: DHCP and IPv6 give it one only later. Any other fault is for the start to report.
 // It also returns when ctx ends.
 func awaitInterfaces(ctx context.Context, cfg config.Config, log *zap.Logger) error {
-	if cfg.Role == config.RoleClient {
-		return nil
-	}
 	ctx, done := context.WithCancel(ctx)
 	defer done()
 

@@ -41,22 +41,15 @@ func downgradeRequested() bool {
 
 func withdrawDowngradeRequest() { _ = os.Remove(downgradeRequest) }
 
-func downgradeWarnings() []string {
-	if !downgradeRequested() {
-		return nil
-	}
-	return []string{"`xdplb downgrade` was run: install the last release now, or restart this agent to stay with this version"}
-}
-
-func (n *node) handBackIfRequested() {
+func handBackIfRequested(log *zap.Logger) {
 	if !downgradeRequested() {
 		return
 	}
 	if err := handBack(); err != nil {
-		n.log.Error("the last release can't adopt the dataplane yet: mend the cause, and run `xdplb downgrade` again", zap.Error(err))
+		log.Error("the last release can't adopt the dataplane yet: mend the cause, and run `xdplb downgrade` again", zap.Error(err))
 		return
 	}
-	n.log.Info("the dataplane is ready for the last release")
+	log.Info("the dataplane is ready for the last release")
 }
 
 // agentPatience is how long Downgrade waits for an agent that is starting or stopping.

@@ -8,7 +8,7 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// A memo is the pinned loader.Memo, which the loop and the host's keeper both write.
+// A memo is the pinned loader.Memo, which the admin handler and the host's keeper both write.
 type memo struct {
 	dataplane *loader.Dataplane
 

@@ -1,6 +1,5 @@
-// Package control is the agent. One goroutine owns the planner and the dataplane, and goes round a
-// loop: observe, plan, apply. All that may wait on the network runs beside it, and leaves its latest
-// findings in a mailbox.
+// Package control starts, stops and removes the agent. It only wires the parts together: the sources, the
+// step with its planner, the reconcilers and the advertisers. docs/architecture.md shows how they fit.
 package control
 
 import (
@@ -15,7 +14,9 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/version"
+	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/internal/netfilter"
+	"github.com/xdplb/xdplb/internal/source"
 )
 
 // Options are what an agent starts with.
@@ -28,74 +29,64 @@ type Options struct {
 	Pprof bool
 }
 
-// A role is the part of an agent in which a member and a client differ.
-type role interface {
-	// start does all that can fail at once. Until it returns, nothing is changed that Cleanup would not undo.
-	start() error
-	// tasks run beside the loop, for as long as it does.
-	tasks() []task
-	// loop returns once ctx has ended and the node's duties are handed over.
-	loop(ctx context.Context) error
-	close()
+// A part is a source or a reconciler. It runs until its context ends, which is after the loop has returned.
+// An error from it stops the agent.
+type part interface {
+	agent.Follower
+	Run(context.Context) error
 }
-
-func newRole(n *node) role {
-	if n.settings.config.Role == config.RoleClient {
-		return newClient(n)
-	}
-	return newMember(n)
-}
-
-// A task runs until its context ends. An error from it stops the agent.
-type task func(context.Context) error
 
 // Run is the agent. It returns when ctx ends, and leaves the dataplane serving.
 //
 // If it fails to start, the host is as it was.
 func Run(ctx context.Context, options Options) error {
-	initial, err := loadSettings(options.Source)
+	settings, err := source.LoadSettings(options.Source)
 	if err != nil {
 		return err
 	}
 	if err := host.CheckPrivileges(); err != nil {
 		return err
 	}
-	if err := awaitInterfaces(ctx, initial.config, options.Log); err != nil || ctx.Err() != nil {
-		return err
-	}
-	if initial.config.Role == config.RoleMember {
+	wire := wireClient
+	if settings.Config.Role == config.RoleMember {
+		if err := awaitInterfaces(ctx, settings.Config, options.Log); err != nil || ctx.Err() != nil {
+			return err
+		}
 		netfilter.LoadConntrack()
+		wire = wireMember
 	}
-	n, err := openNode(options, initial)
+
+	n, err := openNode(options, settings)
 	if err != nil {
 		return err
 	}
 	defer n.close()
-
-	r := newRole(n)
-	defer r.close()
-	if err := r.start(); err != nil {
+	w, err := wire(n)
+	if err != nil {
+		return errors.Join(err, n.abandon())
+	}
+	started, parts, err := n.start(w)
+	if err != nil {
 		return errors.Join(err, n.abandon())
 	}
 
 	// Loading the programs leaves about 10 MiB of the kernel's type information, which an idle agent would be slow to collect.
 	debug.FreeOSMemory()
 
-	n.log.Info("agent started", zap.String("version", version.String()), zap.String("role", string(initial.config.Role)),
-		zap.Bool("adopted", n.adopted))
-	if err := runTogether(ctx, r.loop, append(n.tasks(), r.tasks()...)); err != nil {
+	n.Log.Info("agent started", zap.String("version", version.String()), zap.String("role", string(settings.Config.Role)), zap.Bool("adopted", n.adopted))
+	if err := runTogether(ctx, func(ctx context.Context) error { return n.loop.Run(ctx, started) }, parts); err != nil {
 		return err
 	}
-	n.log.Info("agent stopped; the dataplane goes on")
+	n.Log.Info("agent stopped; the dataplane goes on")
 	return nil
 }
 
-// runTogether keeps the tasks running until the loop has returned, since it needs them to hand over.
-func runTogether(ctx context.Context, loop task, tasks []task) error {
+// runTogether keeps the parts running until the loop has returned, since it needs them to hand over.
+func runTogether(ctx context.Context, loop func(context.Context) error, parts []part) error {
 	group, stopping := errgroup.WithContext(ctx)
 	stopped, stop := context.WithCancel(context.WithoutCancel(ctx))
-	for _, run := range tasks {
-		group.Go(func() error { return run(stopped) })
+	for _, p := range parts {
+		group.Go(func() error { return p.Run(stopped) })
 	}
 	group.Go(func() error {
 		defer stop()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/printable"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -29,6 +30,37 @@ type Status struct {
 	Reloads  Reloads         `json:"reloads"`
 	// Relayed counts the open connections that pass through the agent, and would end with it.
 	Relayed int `json:"relayed"`
+	// Reconcilers are the agent's workers that each keep one kind of state in the kernel.
+	Reconcilers []Reconciler `json:"reconcilers,omitempty"`
+}
+
+// A Reconciler is how far one kind of state in the kernel is as the agent wants it.
+type Reconciler struct {
+	Name  string `json:"name"`
+	Phase Phase  `json:"phase"`
+	// Failures counts the attempts in a row that have failed, and Error is why the latest did.
+	Failures int    `json:"failures,omitempty"`
+	Error    string `json:"error,omitempty"`
+}
+
+// A Phase is what a Reconciler is doing.
+type Phase string
+
+// The phases.
+const (
+	Pending  Phase = "pending" // it has yet to carry out what is wanted now
+	Done     Phase = "done"
+	Retrying Phase = "retrying"
+)
+
+// Warn adds a warning for each error that is not nil.
+func (s *Status) Warn(errs ...error) {
+	const maxSize = 400
+	for _, err := range errs {
+		if err != nil {
+			s.Warnings = append(s.Warnings, printable.Line(err.Error(), maxSize))
+		}
+	}
 }
 
 // A VIP adds this node's own knowledge to the planner's view.

@@ -2,35 +2,30 @@ package plan
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-const (
-	// stableFor is how long a member must have outranked the holder by priority before it takes over.
-	stableFor = 5 * time.Second
-	// restartGrace is how long a holder that owns the VIP's connections keeps it without an agent.
-	restartGrace = 30 * time.Second
-)
-
-// There is no vote. Each member decides only whether it holds the VIP itself, and errs towards
+// An election has no vote. Each member decides only whether it holds the VIP itself, and errs towards
 // holding: two holders forward alike, while none is an outage. So a holder lets go only when it
 // sees a better claim, never because it expects one.
 type election struct {
 	claim         Claim
 	highestTerm   uint64
-	outranksSince time.Time
 	lastAnnouncer table.MAC
-	// staleRounds counts down the rounds that a node needs to see who is there, after a time without
-	// carrier or one in which the VIP was taken from it. Until then it draws no clients.
-	staleRounds int
+	// entitledSince is when this node's present reason to take over arose, if it has one.
+	entitledSince time.Time
 }
 
-// A contender is a member's bid for a VIP.
-type contender struct {
+// rules are what the rest of the node allows its election.
+type rules struct {
+	mayHold, mayClaim bool
+}
+
+// A bid is a member's case for holding a VIP. The zero bid has no claim, and is no match for a candidate's.
+type bid struct {
 	id        table.MemberID
 	candidate bool
 	fitness   int
@@ -38,21 +33,17 @@ type contender struct {
 	claim     Claim
 }
 
-func (p *peer) contender() contender {
-	return contender{p.id(), p.vip.Candidate, p.vip.Fitness, p.record.report.Priority, p.vip.Claim}
-}
-
-// compare is positive if c should rather hold the VIP than other.
-func (c contender) compare(other contender) int {
+// beats reports whether b's member should rather hold the VIP than the other.
+func (b bid) beats(other bid) bool {
 	return cmp.Or(
-		compareBool(c.candidate, other.candidate),
-		cmp.Compare(c.fitness, other.fitness),
-		cmp.Compare(c.priority, other.priority),
-		compareBool(c.claim.Held, other.claim.Held),
-		cmp.Compare(c.claim.Term, other.claim.Term),
-		compareBool(!c.claim.StandIn, !other.claim.StandIn),
-		other.id.Compare(c.id),
-	)
+		compareBool(b.candidate, other.candidate),
+		cmp.Compare(b.fitness, other.fitness),
+		cmp.Compare(b.priority, other.priority),
+		compareBool(b.claim.Held, other.claim.Held),
+		cmp.Compare(b.claim.Term, other.claim.Term),
+		compareBool(!b.claim.StandIn, !other.claim.StandIn),
+		other.id.Compare(b.id),
+	) > 0
 }
 
 func compareBool(a, b bool) int {
@@ -66,77 +57,88 @@ func compareBool(a, b bool) int {
 	}
 }
 
-func (v *vipState) elect(now time.Time, id table.MemberID, priority config.Priority) {
-	self := contender{id, v.own.Candidate, v.own.Fitness, priority, v.claim}
-	// The zero contender has no claim, and is no match for a candidate.
-	var best, bestHolder contender
-	for _, peer := range v.peers {
-		v.highestTerm = max(v.highestTerm, peer.vip.Claim.Term)
-		if !peer.agent {
+// bids returns the best of all members that have an agent, and of those that claim the VIP.
+func (ps *peers) bids() (best, holder bid) {
+	for _, p := range ps.all {
+		if !p.current {
 			continue
 		}
-		c := peer.contender()
-		if c.compare(best) > 0 {
-			best = c
+		b := bid{p.id(), p.vip.Candidate, p.vip.Fitness, p.record.report.Priority, p.vip.Claim}
+		if b.beats(best) {
+			best = b
 		}
-		if c.claim.Held && (!bestHolder.claim.Held || c.compare(bestHolder) > 0) {
-			bestHolder = c
+		if b.claim.Held && (!holder.claim.Held || b.beats(holder)) {
+			holder = b
 		}
+	}
+	return best, holder
+}
+
+func (e *election) run(now time.Time, self bid, members *peers, allowed rules) {
+	for _, p := range members.all {
+		e.highestTerm = max(e.highestTerm, p.vip.Claim.Term)
+	}
+	best, holder := members.bids()
+
+	var wait time.Duration
+	var entitled bool
+	if !e.claim.Held && self.candidate && allowed.mayClaim {
+		wait, entitled = e.entitlement(now, self, best, holder, members)
+	}
+	if !entitled {
+		e.entitledSince = time.Time{}
+	} else if e.entitledSince.IsZero() {
+		e.entitledSince = now
 	}
 
 	switch {
-	case priority == 0 || !v.config.Announce:
-		v.claim = Claim{}
-	case v.claim.Held && bestHolder.claim.Held && bestHolder.compare(self) > 0:
-		v.claim = Claim{}
-	case v.claim.Held:
-		v.confirmClaim()
-	case !self.candidate || v.staleRounds > 0 || best.compare(self) > 0:
-		v.outranksSince = time.Time{}
-	case v.mayTakeOver(now, self, bestHolder):
-		v.claim = Claim{Held: true, Term: v.highestTerm, StandIn: true}
-		v.confirmClaim()
+	case !allowed.mayHold, e.claim.Held && holder.claim.Held && holder.beats(self):
+		e.claim = Claim{}
+	case entitled && now.Sub(e.entitledSince) >= wait:
+		e.claim = Claim{Held: true, Term: e.highestTerm, StandIn: true}
 	}
-	v.own.Claim, v.own.Tied = v.claim, v.claim.Held && v.tied()
+	if e.claim.StandIn {
+		e.confirm(members)
+	}
 }
 
-// mayTakeOver decides for the best candidate whether its time has come.
-func (v *vipState) mayTakeOver(now time.Time, self, holder contender) bool {
-	if !holder.claim.Held {
-		return !slices.ContainsFunc(v.peers, func(p *peer) bool { return v.restarting(now, p) })
+// entitlement says whether a candidate should take the VIP, and for how long that must have been so.
+func (e *election) entitlement(now time.Time, self, best, holder bid, members *peers) (wait time.Duration, entitled bool) {
+	isBest := !best.beats(self)
+	if holder.claim.Held {
+		if holder.candidate && self.fitness <= holder.fitness {
+			wait = stableFor // It is ahead by priority alone.
+		}
+		return wait, isBest
 	}
-	if !holder.candidate || self.fitness > holder.fitness {
-		return true
+
+	// A holder that owns the VIP's connections keeps it while its agent restarts. After anybody else's
+	// announcement it does so only on paper, because it can't win the neighbours back.
+	var restarting, displaced bool
+	for _, p := range members.all {
+		if p.isRestartingHolder(now) {
+			disputed := e.lastAnnouncer != p.vip.MAC && e.lastAnnouncer != table.MAC{}
+			restarting, displaced = restarting || !disputed, displaced || disputed
+		}
 	}
-	if v.outranksSince.IsZero() {
-		v.outranksSince = now
+	if isBest {
+		return 0, !restarting
 	}
-	return now.Sub(v.outranksSince) >= stableFor
+	// The best candidate may have missed that announcement, and be waiting still.
+	return exchangeTime, displaced && !restarting
 }
 
-// restarting reports whether a member without an agent still holds the VIP. After anybody else's
-// announcement it does so only on paper, because it can't win the neighbours back.
-func (v *vipState) restarting(now time.Time, p *peer) bool {
-	undisputed := v.lastAnnouncer == p.vip.MAC || v.lastAnnouncer == table.MAC{}
-	claims := p.vip.Claim.Held && p.vip.Tied && !p.record.leftUnheard(now)
-	return p.reach == reachLive && claims && undisputed && now.Sub(p.record.agentSeen) < restartGrace
+func (p *peer) isRestartingHolder(now time.Time) bool {
+	claims := p.vip.Claim.Held && p.hasFlows() && !p.record.leftUnheard(now)
+	return claims && now.Sub(p.record.agentSeen) < restartGrace
 }
 
-// confirmClaim starts a new term once no earlier holder can come back. A node that hears few members
+// confirm starts a new term once no earlier holder can come back. A node that hears few members
 // is more likely the one that is cut off, and should not displace their holder when it returns.
-func (v *vipState) confirmClaim() {
-	v.outranksSince = time.Time{}
-	if slices.ContainsFunc(v.peers, func(p *peer) bool { return p.vip.Claim.Held && (p.agent || p.reach == reachSuspect) }) {
-		return
+func (e *election) confirm(members *peers) {
+	mayComeBack := members.any(func(p *peer) bool { return p.vip.Claim.Held && (p.current || p.isSuspect()) })
+	if heard, silent := members.headcount(); !mayComeBack && heard >= silent {
+		e.highestTerm++
+		e.claim = Claim{Held: true, Term: e.highestTerm}
 	}
-	if heard, silent := v.headcount(); v.claim.StandIn && heard >= silent {
-		v.highestTerm++
-		v.claim = Claim{Held: true, Term: v.highestTerm}
-	}
-}
-
-// awaitsSuccessor reports whether a stopping holder should wait for another member's claim.
-func (v *vipState) awaitsSuccessor() bool {
-	return v.claim.Held && !v.tied() &&
-		slices.ContainsFunc(v.peers, func(p *peer) bool { return p.agent && p.vip.Candidate })
 }

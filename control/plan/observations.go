@@ -17,9 +17,16 @@ type Observations struct {
 	Sockets map[netip.AddrPort]int
 	// Flows counts this node's connections under NAT, by VIP and port.
 	Flows map[netip.AddrPort]int
+	// Listings has the machines that each service names as its backends. On a client, a service that names
+	// none has the peers.
+	Listings map[netip.AddrPort]Listing
+	// Verdicts has those of the last plan's Checks that have ended.
+	Verdicts map[Check]Verdict
 	// Listed has the other machines that a service names as its backends, as this node's checks find them.
+	//
+	// Deprecated: Set Listings and Verdicts.
 	Listed map[netip.AddrPort][]BackendView
-	// Hops has the MACs through which those, and members on other subnets, are reached.
+	// Hops has the MACs through which listed machines, and members on other subnets, are reached.
 	Hops     map[netip.Addr]table.MAC
 	NATPorts table.NATPorts
 	// Occupants says who answered for each passive VIP, once a whole survey of it has ended.
@@ -29,7 +36,7 @@ type Observations struct {
 	// Rivals are the claims to VIPs that the dataplane has seen since the last settled plan.
 	Rivals map[netip.Addr]Rival
 
-	// Round is set once every probe interval. Echoes then has the replies since the last round.
+	// Round is set once every RoundInterval. Echoes then has the replies since the last round.
 	Round  bool
 	Echoes map[Endpoint]Echo
 
@@ -47,6 +54,9 @@ type Segment struct {
 	VIPIsAddress bool
 	// Remote says that the VIP lies beyond a router, so this node can serve it but not hold it.
 	Remote bool
+	// Unconfirmed says that the VIP's routes, or the dataplane's attachment, are not known to be in place.
+	// The bare stack would reset what the node drew to itself.
+	Unconfirmed bool
 }
 
 // lingers reports whether the interface has lost the address at which the members know this node.
@@ -66,6 +76,34 @@ type Backend struct {
 	// Unlisted says that the service names its backends, and this node is not among them.
 	Unlisted bool
 }
+
+// A Listing is what a list of addresses and DNS names comes to.
+type Listing struct {
+	// Addresses are those of other machines, in the VIP's family. On a client they may include its own.
+	Addresses    []netip.Addr
+	IncludesSelf bool
+	// Complete says that every name has been looked up.
+	Complete bool
+}
+
+// A Verdict is the standing result of a Check.
+type Verdict struct {
+	Outcome Outcome
+	Reason  string // why it did not pass, for people
+}
+
+// An Outcome is how far a check got.
+type Outcome int
+
+// The outcomes.
+const (
+	Unchecked  Outcome = iota
+	Passed             // the backend wants new connections
+	Failed             // it took the check's connection
+	Refused            // the machine is there, and nothing listens
+	Unroutable         // the network said at once that the machine can't be reached
+	Silent             // nothing came back within the check's timeout
+)
 
 // An Occupant is a machine that answers ARP or neighbour solicitations for a VIP.
 type Occupant struct {

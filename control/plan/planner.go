@@ -1,5 +1,5 @@
-// Package plan decides what a member does: whom it believes alive, whether it holds a VIP, and what
-// its dataplane's table says.
+// Package plan decides what a node does: whom it believes alive, whether it draws a VIP's traffic, and what
+// its dataplane's table says. A client is planned as a member that has no segment and no other members.
 //
 // It is pure. It has no I/O, goroutines or clock, so the same inputs always give the same plan and
 // a whole cluster can be simulated in one test.
@@ -14,17 +14,7 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// warmUpLimit is how long a restarted agent waits for a full picture before it acts on a partial one.
-const warmUpLimit = 1500 * time.Millisecond
-
-const (
-	// beaconInterval is how often a member invites others to join it.
-	beaconInterval = time.Second
-	// searchBeaconInterval replaces it during a search, so that one lost beacon does not make a node think itself alone.
-	searchBeaconInterval = discoveryTime / 4
-)
-
-// An Identity is who an agent is. Only its ID may change, by Rename.
+// An Identity is who an agent is. Only its ID may change, by Rename. A client has no ID.
 type Identity struct {
 	ID       table.MemberID
 	Instance table.Instance
@@ -32,63 +22,26 @@ type Identity struct {
 	Version  string
 }
 
-// A Plan is what to do after one step. Commit the Table, send the Report, and then Announce: others
-// may rely on a report as soon as they have it, and clients on an announcement. Successive plans share
-// memory, so modify nothing in one.
-type Plan struct {
-	// Probes are the endpoints to send echoes to in the next round.
-	Probes []Endpoint
-	// Sync lists members with which to exchange all known reports.
-	Sync []table.MemberID
-	// Beacon asks for a beacon on every segment.
-	Beacon bool
-
-	// Settled is false while an agent that adopted a dataplane catches up. The fields below are
-	// then empty, and the dataplane is best left to carry on by itself.
-	Settled bool
-	Table   table.Table
-	// Passive lists the VIPs for which this node needs to know the Occupants.
-	Passive []netip.Addr
-	// Report is this node's own. When its Revision is new, send it to the Audience.
-	Report   Report
-	Audience []table.MemberID
-	// Announce lists the VIPs to announce now.
-	Announce []netip.Addr
-	// Deaths are the members that have just become Gone.
-	Deaths []Death
-	// Reunions are the VIPs on which this node may have been taken for Gone, and is in touch again.
-	Reunions []netip.Addr
-	// HandedOver says that a stopping agent has no VIP left to wait for another to take.
-	HandedOver bool
-}
-
-// A Death is a member's passing to Gone on one VIP's segment or, without an Instance, the loss of its address.
-type Death struct {
-	VIP      netip.Addr
-	Instance table.Instance
-	// Targets are where this node's own clients may have connections to it.
-	Targets []netip.AddrPort
-}
-
-// A Planner is one member's state between steps.
+// A Planner is one node's state between steps.
 type Planner struct {
 	config config.Config
 	self   Identity
 	roster roster
-	vips   []*vipState // in the config's order
+	vips   []*vip // in the config's order
+
+	// heading is the part of the report that only Configure and Rename change.
+	heading Report
 	// report is pieced together from the adopted table at first, so that a joiner learns of this node
 	// even while it catches up.
-	report   Report
+	report   *Report
 	revision Revision // the latest that any agent of this instance has used
 
-	// What follows from the above, made anew only when that changes.
-	probes   []Endpoint
-	table    table.Table
-	audience []table.MemberID
+	// pictures are what table was made from.
+	pictures   []picture
+	table      table.Table
+	advertised []Advertisement
 
-	started    time.Time
-	settled    bool
-	rounds     int
+	round      rounds
 	lastRound  time.Time
 	lastBeacon time.Time
 }
@@ -96,50 +49,33 @@ type Planner struct {
 // New returns the planner of an agent that starts now. If an earlier agent left a dataplane,
 // adopted is its table and revision that of its last report.
 func New(now time.Time, cfg config.Config, self Identity, adopted table.Table, revision Revision) *Planner {
-	p := &Planner{
-		self:      self,
-		report:    adoptedReport(adopted, table.Member{ID: self.ID, Instance: self.Instance}),
-		revision:  revision,
-		started:   now,
-		lastRound: now,
-		settled:   len(adopted.VIPs) == 0,
-	}
+	p := &Planner{self: self, revision: revision, lastRound: now}
 	p.Configure(now, cfg)
-	p.roster.adopt(now, adopted)
-	for _, vip := range p.vips {
-		if previous, ok := adopted.VIP(vip.config.Address); ok && previous.Link != 0 {
-			vip.adopt(now, previous, adopted.Self)
-		}
-	}
+	p.adopt(now, adopted)
 	return p
 }
 
 // Configure replaces the config. VIPs that stay keep their state.
 func (p *Planner) Configure(now time.Time, cfg config.Config) {
-	vips := make([]*vipState, len(cfg.VIPs))
+	vips := make([]*vip, len(cfg.VIPs))
 	for i, wanted := range cfg.VIPs {
-		if vips[i] = p.vip(wanted.Address); vips[i] == nil {
-			vips[i] = newVIPState()
+		if j := slices.IndexFunc(p.vips, func(v *vip) bool { return v.config.Address == wanted.Address }); j >= 0 {
+			vips[i] = p.vips[j]
+			vips[i].configure(now, cfg, wanted)
+		} else {
+			vips[i] = newVIP(cfg, wanted)
 		}
-		vips[i].configure(now, wanted)
 	}
 	p.config, p.vips = cfg, vips
-	p.report.Config = "" // Makes the next report take the new fingerprint.
+	p.heading = Report{
+		ID: p.self.ID, Instance: p.self.Instance, Hostname: p.self.Hostname, Version: p.self.Version,
+		Config: cfg.ReleasedFingerprint(), ConfigFull: cfg.Fingerprint(), Priority: cfg.Priority,
+	}
 }
 
 // Rename gives this node another ID, because it has lost the address that was its ID. It stays the same
 // instance, so the others keep what they know of it.
-func (p *Planner) Rename(id table.MemberID) {
-	p.self.ID = id
-	p.report.Config = "" // Makes the next step start a new revision.
-}
-
-func (p *Planner) vip(address netip.Addr) *vipState {
-	if i := slices.IndexFunc(p.vips, func(v *vipState) bool { return v.config.Address == address }); i >= 0 {
-		return p.vips[i]
-	}
-	return nil
-}
+func (p *Planner) Rename(id table.MemberID) { p.self.ID, p.heading.ID = id, id }
 
 // Receive takes in another member's report, first-hand or relayed, and says whether it was news.
 func (p *Planner) Receive(now time.Time, report Report) (news bool, err error) {
@@ -154,144 +90,128 @@ func (p *Planner) Receive(now time.Time, report Report) (news bool, err error) {
 func (p *Planner) Reports() []Report {
 	reports := p.roster.relayable()
 	if p.report.Revision > 0 || len(p.report.VIPs) > 0 {
-		reports = append(reports, p.report)
+		reports = append(reports, *p.report)
 	}
 	return reports
 }
 
-// Step takes in what the node sees and returns what it should do.
+// Destinations returns the other machines that this node may forward to, so that their Hops can be found.
+func (p *Planner) Destinations() (destinations []Destination) {
+	for _, v := range p.vips {
+		for _, backend := range v.agentless.backends() {
+			destinations = append(destinations, Destination{v.config.Address, backend.address, false})
+		}
+		for _, peer := range v.peers.all {
+			destinations = append(destinations, Destination{v.config.Address, peer.vip.Address, true})
+		}
+	}
+	return destinations
+}
+
+// Step takes in what the node sees and returns the state that it should be in.
 func (p *Planner) Step(now time.Time, seen Observations) Plan {
-	p.observe(now, seen)
-	plan := Plan{Probes: p.testPaths(now, seen), Sync: p.syncs(now)}
-	p.settled = p.settled || p.caughtUp(seen) || now.Sub(p.started) >= warmUpLimit
-	if p.settled {
-		p.decide(now, seen, &plan)
+	at := moment{now: now, Observations: p.withListings(seen), sinceRound: now.Sub(p.lastRound), round: p.round}
+	if seen.Round {
+		p.lastRound = now
+		p.round++
 	}
 
-	interval := beaconInterval
-	if slices.ContainsFunc(p.vips, func(v *vipState) bool { return v.segment.Carrier && v.searching() }) {
-		interval = searchBeaconInterval
+	var plan Plan
+	for _, v := range p.vips {
+		v.peers.meet(&p.roster, v.config.Address, p.self.Instance)
+		v.observe(&at, &plan)
 	}
-	if plan.Beacon = plan.Beacon || now.Sub(p.lastBeacon) >= interval; plan.Beacon {
+	p.roster.tally(now, p.vips)
+	plan.Sync = p.syncs(now)
+
+	plan.Settled = p.settled()
+	if plan.Settled {
+		p.decide(&at, &plan)
+	}
+	plan.Beacon = plan.Beacon || p.beaconDue(now)
+	if plan.Beacon {
 		p.lastBeacon = now
 	}
 	return plan
 }
 
-// observe judges the other members. Only time in which this node was probing counts against one:
-// not a stall, however long, and not time without carrier.
-func (p *Planner) observe(now time.Time, seen Observations) {
-	sinceRound := now.Sub(p.lastRound)
-	probedFor := min(sinceRound, 2*p.config.ProbeInterval)
-	for _, vip := range p.vips {
-		vip.observe(now, seen)
-		vip.meet(&p.roster, p.self.Instance)
-		if seen.Round && vip.attached {
-			vip.countRound(now, probedFor, seen.Echoes)
-			vip.searched += probedFor
-		}
-		if !vip.segment.Carrier || sinceRound >= p.config.ProbeInterval+discoveryTime {
-			vip.searched = 0 // A member may have joined unseen.
-		}
-		vip.judge(now, p.config.GoneAfter)
-		if seen.Round {
-			vip.noteClashes(now, vip.peers)
-		}
-		vip.observeNAT(now, seen)
-	}
-	if seen.Round {
-		p.lastRound = now
-		p.rounds++
-	}
-	p.roster.tally(now, p.vips)
+// A moment is the input of one step.
+type moment struct {
+	Observations
+	now        time.Time
+	round      rounds // how many there have been before
+	sinceRound time.Duration
 }
 
-// testPaths returns the next round's probes: the echoes, and the tests of any path that is due.
-func (p *Planner) testPaths(now time.Time, seen Observations) []Endpoint {
-	var tests []Endpoint
-	for _, vip := range p.vips {
-		if seen.Round && vip.attached {
-			tests = vip.testPaths(now, p.rounds, seen.Echoes, tests)
-		}
-		vip.chooseRoutes(now, seen.Hops)
-	}
-	if p.changed() {
-		p.probes = p.endpoints()
-	}
-	if tests == nil {
-		return p.probes
-	}
-	return append(tests, p.probes...)
+func (p *Planner) settled() bool {
+	return !slices.ContainsFunc(p.vips, func(v *vip) bool { return v.doubts.has(CatchingUp) })
 }
 
-func (p *Planner) changed() bool {
-	return slices.ContainsFunc(p.vips, func(v *vipState) bool { return v.changed })
+func (p *Planner) decide(at *moment, plan *Plan) {
+	report := p.heading
+	report.Drained, report.Stopping = at.Drained, at.Stopping
+	plan.HandedOver = true
+	for _, v := range p.vips {
+		plan.Deaths = append(plan.Deaths, v.agentless.takeDeaths(v.config.Address)...)
+		if v.attached {
+			report.VIPs = append(report.VIPs, v.decide(at, &report, p.roster.full(), plan))
+		}
+	}
+	if p.self.ID.IsValid() && !report.sameAs(p.report) {
+		p.revision++
+		p.report = new(report)
+		p.report.Revision = p.revision
+	}
+
+	pictures := make([]picture, len(p.vips))
+	for i, v := range p.vips {
+		pictures[i] = v.picture(p.report)
+	}
+	if !slices.EqualFunc(pictures, p.pictures, picture.equal) {
+		p.pictures, p.table = pictures, makeTable(table.Member{ID: p.self.ID, Instance: p.self.Instance}, pictures)
+	}
+	plan.Table, plan.Report, plan.Audience = p.table, *p.report, p.roster.audience()
+	if p.self.ID.IsValid() {
+		plan.Table.NATPorts = at.NATPorts
+	}
+	for _, v := range p.vips {
+		entry, _ := p.table.VIP(v.config.Address)
+		v.flows.follow(at.now, entry)
+	}
+	plan.Announce, p.advertised = announcements(p.advertised, plan.Advertised), plan.Advertised
 }
 
-func (p *Planner) decide(now time.Time, seen Observations, plan *Plan) {
-	plan.Settled, plan.HandedOver = true, true
-	for _, vip := range p.vips {
-		if !vip.attached {
-			continue
-		}
-		address := vip.config.Address
-		vip.updateStanding(now, &p.roster, seen)
-		vip.describeSelf(now, p.config.Priority, seen)
-		vip.elect(now, p.self.ID, p.config.Priority)
-
-		news := vip.review(now, p.config.GoneAfter, seen)
-		plan.Deaths = append(plan.Deaths, news.deaths...)
-		if news.reunion {
-			plan.Reunions = append(plan.Reunions, address)
-		}
-		announce, beacon := vip.announcer.step(now, vip.own.Claim.Held && vip.staleRounds == 0, news)
-		if announce {
-			plan.Announce = append(plan.Announce, address)
-			vip.noteAnnouncement()
-		}
-		plan.Beacon = plan.Beacon || beacon
-		if !vip.active {
-			plan.Passive = append(plan.Passive, address)
-		}
-		plan.HandedOver = plan.HandedOver && !vip.awaitsSuccessor()
+func (p *Planner) beaconDue(now time.Time) bool {
+	interval := beaconInterval
+	if slices.ContainsFunc(p.vips, func(v *vip) bool { return v.segment.Carrier && v.doubts.has(Discovering) }) {
+		interval = searchBeaconInterval
 	}
-	if p.updateReport(seen) || p.changed() || seen.NATPorts != p.table.NATPorts {
-		p.table, p.audience = p.makeTable(now), p.roster.audience()
-		p.table.NATPorts = seen.NATPorts
-		for _, vip := range p.vips {
-			vip.changed = false
-		}
-	}
-	plan.Table, plan.Report, plan.Audience = p.table, p.report, p.audience
-}
-
-func (p *Planner) endpoints() (endpoints []Endpoint) {
-	listed := map[Endpoint]bool{}
-	for _, vip := range p.vips {
-		for _, peer := range vip.peers {
-			if endpoint := vip.echoEndpoint(peer); vip.attached && !listed[endpoint] {
-				endpoints, listed[endpoint] = append(endpoints, endpoint), true
-			}
-		}
-	}
-	return endpoints
+	return p.self.ID.IsValid() && now.Sub(p.lastBeacon) >= interval
 }
 
 // syncs finds the members with which a report must have been lost, in either direction.
 func (p *Planner) syncs(now time.Time) (members []table.MemberID) {
-	introductions := syncInterval
+	// Where a roster is full, an introduction may fail for good.
+	introductionInterval := syncInterval
 	if p.roster.full() {
-		introductions = crowdedSyncInterval
+		introductionInterval = stableFor
 	}
-	for _, vip := range p.vips {
-		shouldBeKnown := vip.active && now.Sub(vip.activeSince) >= syncInterval
-		for _, peer := range vip.peers {
+	for _, v := range p.vips {
+		shouldBeKnown := v.standing.active && now.Sub(v.standing.activeSince) >= syncInterval
+		for _, peer := range v.peers.all {
 			record := peer.record
-			if !vip.segment.Carrier || peer.reach != reachLive || !record.agentAnswers {
+			if !v.segment.Carrier || peer.reach != reachLive || !record.agentAnswers {
 				continue
 			}
-			if record.overdue(now, p.config.ProbeInterval) && record.maySync(now, syncInterval) ||
-				(shouldBeKnown && !peer.hearsUs || peer.hearsUnknown) && record.maySync(now, introductions) {
+			interval := syncInterval
+			if !record.overdue(now, p.config.ProbeInterval) {
+				unintroduced := shouldBeKnown && !peer.hearsUs || peer.hearsUnknown
+				if !unintroduced {
+					continue
+				}
+				interval = introductionInterval
+			}
+			if record.maySync(now, interval) {
 				members = append(members, peer.id())
 			}
 		}
@@ -299,24 +219,6 @@ func (p *Planner) syncs(now time.Time) (members []table.MemberID) {
 	return members
 }
 
-// caughtUp reports whether a table made now would be as good as the adopted one.
-func (p *Planner) caughtUp(seen Observations) bool {
-	for _, vip := range p.vips {
-		for _, peer := range vip.peers {
-			if peer.reach != reachLive && p.rounds <= missesToSuspect || peer.reach == reachLive && peer.record.agentAnswers && peer.behind {
-				return false
-			}
-		}
-		for _, service := range vip.config.Services {
-			if vip.attached && !seen.Backends[netip.AddrPortFrom(vip.config.Address, service.Port)].Checked {
-				return false
-			}
-			if slices.ContainsFunc(vip.machines[service.Port], func(m machine) bool {
-				return m.Reason == ReasonUnchecked || m.Listening && m.hop == table.MAC{}
-			}) {
-				return false
-			}
-		}
-	}
-	return true
+func serviceKey(vip *config.VIP, port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(vip.Address, port)
 }

@@ -16,10 +16,12 @@ var pure = map[string][]string{
 	`"fmt"`:  {"Errorf", "Sprintf"},
 	`"time"`: {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},
 
+	`"golang.org/x/time/rate"`: {"Limiter", "NewLimiter", "Every"},
+
 	`"github.com/xdplb/xdplb/loader/table"`: nil,
 	`"github.com/xdplb/xdplb/control/config"`: {
 		"Config", "VIP", "Service", "Priority", "Forwarding", "ForwardingNone", "ForwardingDirect", "ForwardingNAT",
-		"ConflictClaim", "CheckTCP", "OtherPortsDrop", "MaxServices", "MaxVIPs",
+		"RoleClient", "Check", "ConflictClaim", "CheckTCP", "OtherPortsDrop", "MaxServices", "MaxVIPs",
 	},
 }
 

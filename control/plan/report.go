@@ -18,16 +18,19 @@ type Revision uint64
 // A Report is all that a member says about itself. It is a wire format: add fields, and change none.
 // Once made, a report is shared and never modified.
 type Report struct {
-	ID       table.MemberID  `json:"id"`
-	Instance table.Instance  `json:"instance"`
-	Revision Revision        `json:"revision"`
-	Hostname string          `json:"hostname"`
-	Version  string          `json:"version"`
-	Config   string          `json:"config"` // a fingerprint
-	Priority config.Priority `json:"priority"`
-	Drained  bool            `json:"drained,omitempty"`
-	Stopping bool            `json:"stopping,omitempty"`
-	VIPs     []VIPReport     `json:"vips"`
+	ID       table.MemberID `json:"id"`
+	Instance table.Instance `json:"instance"`
+	Revision Revision       `json:"revision"`
+	Hostname string         `json:"hostname"`
+	Version  string         `json:"version"`
+	// Config is a fingerprint of the settings that every version compares, and ConfigFull one of all that
+	// members must agree on. Release 309003c sends no ConfigFull, and drops it from what it relays.
+	Config     string          `json:"config"`
+	ConfigFull string          `json:"configFull,omitempty"`
+	Priority   config.Priority `json:"priority"`
+	Drained    bool            `json:"drained,omitempty"`
+	Stopping   bool            `json:"stopping,omitempty"`
+	VIPs       []VIPReport     `json:"vips"`
 }
 
 // A VIPReport is a member's part in one VIP.
@@ -67,7 +70,9 @@ type ServiceReport struct {
 	Name   string `json:"name"`
 	Port   uint16 `json:"port"`
 	Status Status `json:"status"`
-	Reason string `json:"reason,omitempty"` // why it is not ready
+	// Cause is why it is not ready. Reason says the same for people.
+	Cause  Cause  `json:"cause,omitempty"`
+	Reason string `json:"reason,omitempty"`
 	// Target is where other members' own clients reach it. It is zero if they can't.
 	Target netip.AddrPort `json:"target,omitzero"`
 	// Retired marks a service that the member's config no longer has.
@@ -115,48 +120,16 @@ func (r *VIPReport) explains(mac table.MAC) bool {
 	return r.Active && r.MAC == mac || slices.Contains(r.IdleAnswerers, mac)
 }
 
-func (r *VIPReport) endpoint(from Segment) Endpoint {
-	return Endpoint{Link: from.Link.Index, Address: r.Address, MAC: r.MAC}
-}
-
 func (r VIPReport) equal(other VIPReport) bool {
-	return r.VIP == other.VIP && r.Address == other.Address && r.MAC == other.MAC && r.Attach == other.Attach &&
-		r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness && r.Claim == other.Claim && r.Tied == other.Tied &&
-		slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
+	samePlace := r.VIP == other.VIP && r.Address == other.Address && r.MAC == other.MAC && r.Attach == other.Attach
+	sameBid := r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness && r.Claim == other.Claim && r.Tied == other.Tied
+	sameLists := slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
+	return samePlace && sameBid && sameLists
 }
 
-// updateReport starts a new revision if anything has changed, and says whether it did.
-func (p *Planner) updateReport(seen Observations) bool {
-	vips := make([]VIPReport, 0, config.MaxVIPs)
-	for _, vip := range p.vips {
-		if vip.attached {
-			vips = append(vips, vip.own)
-		}
-	}
-	last := p.report
-	if last.Config != "" && last.Drained == seen.Drained && last.Stopping == seen.Stopping &&
-		slices.EqualFunc(last.VIPs, vips, VIPReport.equal) {
-		return false
-	}
-	if last.Config == "" {
-		last.Config = p.config.Fingerprint()
-	}
-	p.revision++
-	p.report = Report{
-		ID:       p.self.ID,
-		Instance: p.self.Instance,
-		Revision: p.revision,
-		Hostname: p.self.Hostname,
-		Version:  p.self.Version,
-		Config:   last.Config,
-		Priority: p.config.Priority,
-		Drained:  seen.Drained,
-		Stopping: seen.Stopping,
-		VIPs:     make([]VIPReport, len(vips)),
-	}
-	for i, vip := range vips {
-		vip.Hears, vip.Services = slices.Clone(vip.Hears), slices.Clone(vip.Services)
-		p.report.VIPs[i] = vip
-	}
-	return true
+// sameAs ignores the revision.
+func (r *Report) sameAs(other *Report) bool {
+	sameSettings := r.ID == other.ID && r.Config == other.Config && r.ConfigFull == other.ConfigFull && r.Priority == other.Priority
+	sameIntent := r.Drained == other.Drained && r.Stopping == other.Stopping
+	return sameSettings && sameIntent && slices.EqualFunc(r.VIPs, other.VIPs, VIPReport.equal)
 }

@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -15,15 +14,6 @@ const (
 	MaxMembers = 64
 	// maxRecords leaves room beside a full cluster for members that are Gone, or have just rebooted.
 	maxRecords = 96
-	// forgetAfter is how long a Gone member is still probed and shown.
-	forgetAfter = time.Hour
-
-	// syncInterval is the least time between two syncs with one member.
-	syncInterval = 300 * time.Millisecond
-	// crowdedSyncInterval replaces it where a sync may fail for good, because a roster is full.
-	crowdedSyncInterval = 5 * time.Second
-	// trustOldReportFor is how long a member's last report stands once its echoes tell of a newer one.
-	trustOldReportFor = 2 * time.Second
 )
 
 // A roster has a record of every other member, ordered by ID. A machine that reboots gets a new
@@ -35,7 +25,7 @@ type roster struct {
 }
 
 type record struct {
-	report Report
+	report *Report
 
 	// What its latest echo said.
 	agentAnswers   bool
@@ -50,7 +40,7 @@ type record struct {
 }
 
 func (r *roster) add(now time.Time, report Report) {
-	r.records = append(r.records, &record{report: report, agentSeen: now, lastAlive: now})
+	r.records = append(r.records, &record{report: &report, agentSeen: now, lastAlive: now})
 	r.sort()
 }
 
@@ -62,7 +52,8 @@ func (r *roster) sort() {
 }
 
 func (r *roster) remove(unwanted func(*record) bool) {
-	if r.records = slices.DeleteFunc(r.records, unwanted); len(r.records) != len(r.byInstance) {
+	r.records = slices.DeleteFunc(r.records, unwanted)
+	if len(r.records) != len(r.byInstance) {
 		r.reindex()
 	}
 }
@@ -82,10 +73,10 @@ func (r *roster) receive(now time.Time, report Report) (news bool, err error) {
 		if err := r.makeRoom(report.ID); err != nil {
 			return false, err
 		}
-		r.add(now, report)
+		r.add(now, withCauses(report))
 	case report.Revision > known.report.Revision:
 		renamed := report.ID != known.report.ID // Its address has changed, and it is as alive as before.
-		known.report = report
+		known.report = new(withCauses(report))
 		known.noteRevision(now)
 		r.edition++
 		if renamed {
@@ -117,49 +108,13 @@ func (r *roster) makeRoom(id table.MemberID) error {
 	return nil
 }
 
-// adopt takes over the members of an earlier agent's table. Those whose own agent is down will
-// never report, and they still own connections. The reports made up for them have revision zero, so
-// any real one replaces them.
-func (r *roster) adopt(now time.Time, adopted table.Table) {
-	for _, member := range adopted.Members {
-		if report := adoptedReport(adopted, member); member.ID != adopted.Self && member.Instance != 0 && len(report.VIPs) > 0 {
-			r.add(now, report)
-		}
-	}
-}
-
-func adoptedReport(adopted table.Table, member table.Member) Report {
-	report := Report{ID: member.ID, Instance: member.Instance}
-	for _, vip := range adopted.VIPs {
-		if i := slices.IndexFunc(vip.Stations, func(s table.Station) bool { return s.Member == member.ID }); i >= 0 {
-			report.VIPs = append(report.VIPs, adoptedVIPReport(vip, vip.Stations[i]))
-		}
-	}
-	return report
-}
-
-func adoptedVIPReport(vip table.VIP, station table.Station) VIPReport {
-	report := VIPReport{VIP: vip.Address, Address: station.Address, MAC: station.MAC, Active: true}
-	for _, service := range vip.Services {
-		if !slices.ContainsFunc(service.Backends, func(b table.Backend) bool { return b.Member == station.Member }) {
-			continue
-		}
-		adopted := ServiceReport{Name: service.Name, Port: service.Port, Status: StatusOwning}
-		if i := slices.IndexFunc(service.Peers, func(p netip.AddrPort) bool { return p.Addr() == station.Address }); i >= 0 {
-			adopted.Status, adopted.Target = StatusListening, service.Peers[i]
-		}
-		report.Services = append(report.Services, adopted)
-	}
-	return report
-}
-
 // tally notes which members are Gone, and drops those that have long been.
-func (r *roster) tally(now time.Time, vips []*vipState) {
+func (r *roster) tally(now time.Time, vips []*vip) {
 	for _, record := range r.records {
 		record.shared, record.gone = false, false
 	}
 	for _, vip := range vips {
-		for _, peer := range vip.peers {
+		for _, peer := range vip.peers.all {
 			record := peer.record
 			record.shared, record.gone = true, peer.reach == reachGone && (record.gone || !record.shared)
 			if peer.reach != reachGone {
@@ -182,7 +137,7 @@ func (r *roster) full() bool {
 func (r *roster) relayable() (reports []Report) {
 	for _, record := range r.records {
 		if !record.gone && record.shared {
-			reports = append(reports, record.report)
+			reports = append(reports, *record.report)
 		}
 	}
 	return reports
@@ -216,7 +171,10 @@ func (r *record) noteRevision(now time.Time) {
 
 // overdue reports whether a newer report should have arrived by now. An adopted one never will unasked.
 func (r *record) overdue(now time.Time, probeInterval time.Duration) bool {
-	return !r.behindSince.IsZero() && (r.report.Revision == 0 || now.Sub(r.behindSince) >= probeInterval)
+	if r.report.Revision == 0 {
+		return r.behindFor(now, 0)
+	}
+	return r.behindFor(now, probeInterval)
 }
 
 func (r *record) maySync(now time.Time, interval time.Duration) bool {
@@ -229,15 +187,16 @@ func (r *record) maySync(now time.Time, interval time.Duration) bool {
 
 // hasAgent reports whether an agent is there that this node can follow.
 func (r *record) hasAgent(now time.Time) bool {
-	return r.agentAnswers && r.report.Revision > 0 && !r.report.Stopping && !r.outdated(now)
+	return r.agentAnswers && r.report.Revision > 0 && !r.report.Stopping && !r.behindFor(now, answerLimit)
 }
 
 // leftUnheard reports whether its agent is gone, and this node has missed two or more of its last reports.
 // A single missed report is just its farewell, while an earlier one may have given up a VIP.
 func (r *record) leftUnheard(now time.Time) bool {
-	return !r.agentAnswers && r.outdated(now) && r.latestRevision > r.report.Revision+1
+	return !r.agentAnswers && r.behindFor(now, exchangeTime) && r.latestRevision > r.report.Revision+1
 }
 
-func (r *record) outdated(now time.Time) bool {
-	return !r.behindSince.IsZero() && now.Sub(r.behindSince) >= trustOldReportFor
+// behindFor reports whether its echoes have told of a newer report for so long.
+func (r *record) behindFor(now time.Time, duration time.Duration) bool {
+	return !r.behindSince.IsZero() && now.Sub(r.behindSince) >= duration
 }

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -28,6 +30,8 @@ type VIPView struct {
 	Unreachable []table.MemberID `json:"unreachable,omitempty"`
 	// Shared lists the addresses and MACs that two live members both have.
 	Shared []string `json:"shared,omitempty"`
+	// Doubts are the ways in which this view may not be current. While there are any, the node resets nothing.
+	Doubts []Doubt `json:"doubts,omitempty"`
 }
 
 // A MemberView is one member on a VIP's segment.
@@ -44,6 +48,8 @@ type MemberView struct {
 	Live     bool            `json:"live"`
 	Agent    bool            `json:"agent"`
 	Drained  bool            `json:"drained"`
+	// ConfigDiffers says that its shared settings are not this node's.
+	ConfigDiffers bool `json:"configDiffers,omitempty"`
 	// RoundTrip is that of the latest echo.
 	RoundTrip time.Duration `json:"roundTripNanoseconds"`
 	// Connections counts the open ones that it serves or translates, over all of its VIPs.
@@ -59,11 +65,13 @@ type ServiceView struct {
 	Backends   []BackendView `json:"backends"`
 }
 
-// A BackendView is one member's backend for a service.
+// A BackendView is one machine's backend for a service.
 type BackendView struct {
 	Member table.MemberID `json:"member"`
 	State  table.State    `json:"state"`
-	Reason string         `json:"reason,omitempty"` // why it is not Ready
+	// Cause is why it is not Ready, and Reason says the same for people. A member of release 309003c gives no Cause.
+	Cause  Cause  `json:"cause,omitempty"`
+	Reason string `json:"reason,omitempty"`
 	// Since is when this node first saw that state and reason. The planner leaves it to the agent.
 	Since time.Time `json:"since,omitzero"`
 	// Listening says that it would take new connections if no backend were Ready.
@@ -84,131 +92,141 @@ const (
 // View describes the cluster as of the last step.
 func (p *Planner) View() []VIPView {
 	views := make([]VIPView, len(p.vips))
-	for i, vip := range p.vips {
+	for i, v := range p.vips {
 		views[i] = VIPView{
-			Address:    vip.config.Address,
-			Forwarding: vip.config.Forwarding,
-			Announce:   vip.config.Announce,
-			Passive:    vip.passiveReason(p.settled),
-			Strangers:  vip.strangers,
-			Remote:     vip.segment.Remote,
+			Address:    v.config.Address,
+			Forwarding: v.config.Forwarding,
+			Announce:   v.config.Announce && !v.client,
+			Passive:    passiveReason(v, p.settled()),
+			Strangers:  v.standing.strangers,
+			Remote:     v.segment.Remote,
+			Doubts:     v.doubts.list(),
+			Shared:     slices.Sorted(maps.Keys(v.peers.clashes)),
 			Members:    []MemberView{},
 			Services:   []ServiceView{},
 		}
-		if vip.attached && p.settled {
-			vip.fillView(&views[i], p.participants(vip))
+		j := slices.IndexFunc(p.pictures, func(seen picture) bool { return seen.config.Address == v.config.Address })
+		if j >= 0 && (v.client || p.pictures[j].attached) {
+			views[i].showMembers(p.pictures[j], &v.peers)
+			views[i].showServices(p.pictures[j], &v.peers)
 		}
 	}
 	return views
 }
 
-func (v *vipState) passiveReason(settled bool) string {
+func passiveReason(v *vip, settled bool) string {
 	switch {
-	case !v.attached && settled:
+	case settled && v.client:
+		return ""
+	case settled && !v.attached:
 		return PassiveNoInterface
-	case v.active && settled:
+	case settled && v.standing.active:
 		return ""
 	case v.segment.VIPIsAddress:
 		return PassiveAddress
-	case len(v.strangers) > 0:
+	case len(v.standing.strangers) > 0:
 		return PassiveStranger
 	default:
 		return PassiveStarting
 	}
 }
 
-func (v *vipState) fillView(view *VIPView, members []participant) {
-	if v.active {
-		view.Strangers = nil
+func (view *VIPView) showMembers(p picture, heard *peers) {
+	if holder, held := holderOf(p.members); held {
+		view.Holder = holder.member.ID
 	}
-	if holder, held := holderOf(members); held {
-		view.Holder = holder.report.ID
-	}
-	candidate := slices.ContainsFunc(members, func(m participant) bool { return m.reach == reachLive && m.vip.Candidate })
-	view.Unattended = v.introduced && v.segment.Remote && v.config.Announce && !candidate && !view.Holder.IsValid()
-	view.Shared = v.shared()
-	slices.SortFunc(members, func(a, b participant) int { return a.report.ID.Compare(b.report.ID) })
-	for _, member := range members {
-		view.Members = append(view.Members, v.memberView(member))
-		listens := slices.ContainsFunc(member.vip.Services, func(s ServiceReport) bool { return s.Status.listens() })
-		if member.path == PathNone && member.reach == reachLive && listens {
-			view.Unreachable = append(view.Unreachable, member.report.ID)
+	hasCandidate := slices.ContainsFunc(p.members, func(m machine) bool { return m.reach == reachLive && m.vip.Candidate })
+	joined := !slices.Contains(view.Doubts, Unacknowledged)
+	view.Unattended = joined && view.Remote && view.Announce && !hasCandidate && !view.Holder.IsValid()
+
+	byID := func(a, b machine) int { return a.member.ID.Compare(b.member.ID) }
+	for _, m := range slices.SortedFunc(slices.Values(p.members), byID) {
+		shown := MemberView{
+			ID: m.member.ID, Self: m.self, Hostname: m.report.Hostname, Version: m.report.Version,
+			Config: cmp.Or(m.report.ConfigFull, m.report.Config), ConfigDiffers: configsDiffer(m.report, p.members[0].report),
+			Address: m.address, MAC: m.mac, Attach: m.vip.Attach, Priority: m.report.Priority,
+			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(),
+		}
+		if peer := heard.find(m.member.Instance); peer != nil && shown.Live {
+			shown.RoundTrip, shown.Connections = peer.roundTrip, peer.connections
+		}
+		view.Members = append(view.Members, shown)
+
+		listens := slices.ContainsFunc(m.vip.Services, func(s ServiceReport) bool { return s.Status.listens() })
+		if shown.Live && listens && m.way.path() == PathNone {
+			view.Unreachable = append(view.Unreachable, m.member.ID)
 		}
 	}
-	for _, described := range v.services() {
-		_, configured := v.service(described.Port)
+}
+
+// configsDiffer compares as much as both reports tell.
+func configsDiffer(a, b *Report) bool {
+	if a.ConfigFull != "" && b.ConfigFull != "" {
+		return a.ConfigFull != b.ConfigFull
+	}
+	return a.Config != b.Config
+}
+
+func (view *VIPView) showServices(p picture, heard *peers) {
+	membersFirst := func(a, b backend) int {
+		return cmp.Or(compareBool(b.isMember(), a.isMember()), a.member.ID.Compare(b.member.ID))
+	}
+	for _, described := range p.services() {
+		_, configured := serviceOn(p.config, described.Port)
 		service := ServiceView{Name: described.Name, Port: described.Port, Configured: configured, Backends: []BackendView{}}
-		for _, member := range members {
-			if report, has := member.vip.service(described.Port); has && report.Reason != reasonUnlisted {
-				service.Backends = append(service.Backends, v.viewByPath(member, report))
+		for _, b := range slices.SortedFunc(slices.Values(p.backends(described.Port)), membersFirst) {
+			if b.isMember() {
+				if _, has := b.vip.service(b.Port); !has || b.Cause == CauseUnlisted {
+					continue
+				}
 			}
-		}
-		for _, listed := range v.machines[described.Port] {
-			listed.Path, listed.PathReason = PathNAT, "it has no agent"
-			if listed.Listening && (listed.hop == table.MAC{} || !v.canTranslate()) {
-				listed.State, listed.Reason, listed.Listening = table.StateDraining, "no way to it from the VIP's interface", false
+			peer := heard.find(b.member.Instance)
+			shown := b.viewByState(peer != nil && peer.record.agentAnswers)
+			if p.attached {
+				shown.showPath(b)
 			}
-			service.Backends = append(service.Backends, listed.BackendView)
+			service.Backends = append(service.Backends, shown)
 		}
 		view.Services = append(view.Services, service)
 	}
 }
 
-// viewByPath describes a backend as far as this node can reach it.
-func (v *vipState) viewByPath(member participant, report ServiceReport) BackendView {
-	backend := member.backendView(report)
-	backend.Path, backend.PathReason = member.path, v.whyNAT(member)
-	if member.path == "" && backend.State == table.StateReady {
-		backend.State, backend.Reason = table.StateDraining, "its path is being tested"
-	}
-	if member.path == PathNAT && backend.Listening && !member.takesNAT(report) {
-		backend.State, backend.Reason, backend.Listening = table.StateDraining, "NAT needs it to listen on its address beside the VIP", false
-	}
-	if member.path == PathNone && backend.Listening {
-		backend.State, backend.Reason, backend.Listening = table.StateDraining, "direct return does not reach its subnet", false
-	}
-	return backend
-}
-
-func (v *vipState) memberView(m participant) MemberView {
-	view := MemberView{
-		ID: m.report.ID, Self: m.self, Hostname: m.report.Hostname, Version: m.report.Version, Config: m.report.Config,
-		Address: m.vip.Address, MAC: m.vip.MAC, Attach: m.vip.Attach, Priority: m.report.Priority,
-		Live: m.reach == reachLive, Agent: m.agent, Drained: m.report.Drained,
-	}
-	if i := slices.IndexFunc(v.peers, func(p *peer) bool { return p.vip == m.vip }); i >= 0 && view.Live {
-		view.RoundTrip, view.Connections = v.peers[i].roundTrip, v.peers[i].connections
-	}
-	return view
-}
-
-func (m participant) backendView(service ServiceReport) BackendView {
-	view := BackendView{Member: m.report.ID, State: table.StateDraining, Reason: service.Reason}
-	view.Listening = m.reach == reachLive && service.Status.listens()
+func (b backend) viewByState(agentAnswers bool) BackendView {
+	view := BackendView{Member: b.member.ID, State: table.StateDraining, Cause: b.Cause, Reason: b.Reason, Listening: b.listens()}
+	var cause Cause
 	switch {
-	case m.reach == reachGone:
-		view.State, view.Reason = table.StateGone, "no member hears it"
-	case m.reach == reachSuspect:
-		view.State, view.Reason = table.StateSuspect, "echoes go unanswered"
-	case !m.agent && m.behind && m.agentAnswers:
-		view.Reason = "its reports do not arrive"
-	case !m.agent:
-		view.Reason = "no agent"
-	case service.Status == StatusReady:
+	case b.reach == reachGone:
+		view.State, cause = table.StateGone, CauseGone
+	case b.reach == reachSuspect:
+		view.State, cause = table.StateSuspect, CauseSilent
+	case !b.current && b.behind && agentAnswers:
+		cause = CauseReportsLost
+	case !b.current:
+		cause = CauseAgentStopped
+	case b.ready():
 		view.State = table.StateReady
 	}
+	// The check of a machine without an agent says more.
+	if cause != "" && b.isMember() {
+		view.Cause, view.Reason = cause, cause.words("")
+	}
 	return view
 }
 
-func (v *vipState) whyNAT(m participant) string {
-	switch {
-	case m.path != PathNAT:
-		return ""
-	case v.config.Forwarding == config.ForwardingNAT:
-		return "the config says so"
-	case m.routed():
-		return "it is on another subnet"
-	default:
-		return "the network filters direct return"
+// showPath narrows the view to what this node can reach.
+func (view *BackendView) showPath(b backend) {
+	view.Path = b.way.path()
+	if view.Path != PathNone {
+		view.PathReason = b.detour.words("")
 	}
+	obstacle := b.way.refusal(b)
+	switch {
+	case view.Listening && obstacle != "":
+		view.Listening = false
+	case view.State == table.StateReady && view.Path == "":
+		obstacle = CausePathUntested
+	default:
+		return
+	}
+	view.State, view.Cause, view.Reason = table.StateDraining, obstacle, obstacle.words("")
 }

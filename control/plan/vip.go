@@ -1,8 +1,6 @@
 package plan
 
 import (
-	"maps"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -10,240 +8,246 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// retireAfter is the least time that a service stays after the config drops it. Its sockets may not
-// all have been counted before that.
-const retireAfter = 5 * time.Second
-
-// linkSettlingTime covers the kernel's second between two attempts to find a neighbour. One that
-// began without carrier holds up this node's replies until then.
-const linkSettlingTime = 1200 * time.Millisecond
-
-// vipState is this node's part in one VIP.
-type vipState struct {
-	config  config.VIP
-	retired map[uint16]retiredService
-	// listeners remembers where each backend last listened, so that a restarted one is found at once.
-	listeners map[uint16]netip.Addr
-	// redirected has the ports whose backends the host's netfilter leads to.
-	redirected map[uint16]bool
-	// proven has the ports whose backend on this node is known to have passed its check.
-	proven map[uint16]bool
-	// listeningSince has when each backend was first seen, or last seen not to listen.
-	listeningSince map[uint16]time.Time
-
+// A vip is this node's part in one VIP. Each of its parts keeps one kind of history, and knows nothing of
+// the others: only the methods in this file pass between them.
+type vip struct {
+	origin
+	timers   timers
+	client   bool // this node only steers its own connections
 	attached bool // the VIP's interface exists
-	segment  Segment
-	own      VIPReport // its slices are reused by the next step
-	// linkSettlesAt follows the last step without carrier.
-	linkSettlesAt time.Time
 
-	peers         []*peer
-	rosterEdition uint64 // that the peers come from
-	adoptedRoutes map[table.MemberID]route
-	// changed says that the table has to be made anew.
-	changed bool
+	own       ownBackends
+	peers     peers
+	agentless agentless
+	flows     flows
 
-	standing
-	election
-	vigil
-	clashes
-	translation
-	announcer announcer
+	doubts    doubts
+	standing  standing
+	election  election
+	reminders reminders
+
+	// As of the last settled step.
+	lastLink       table.Link
+	wasDiscovering bool
+	hears          []table.Instance
 }
 
-// A retiredService is gone from the config, but this node may still own connections to it.
-type retiredService struct {
-	name  string
-	since time.Time
+func newVIP(node config.Config, wanted config.VIP) *vip {
+	v := &vip{own: newOwnBackends(), flows: flows{}, doubts: doubts{}, reminders: newReminders()}
+	v.configure(time.Time{}, node, wanted)
+	if !v.client {
+		v.doubts.raise(Unacknowledged, roundsToJudge)
+		v.startDiscovering()
+	}
+	return v
 }
 
-func newVIPState() *vipState {
-	return &vipState{
-		retired:        map[uint16]retiredService{},
-		listeners:      map[uint16]netip.Addr{},
-		redirected:     map[uint16]bool{},
-		proven:         map[uint16]bool{},
-		listeningSince: map[uint16]time.Time{},
-		translation: translation{
-			machines: map[uint16][]machine{}, natBackends: map[uint16]bool{}, translated: map[uint16]time.Time{},
-		},
+func (v *vip) configure(now time.Time, node config.Config, wanted config.VIP) {
+	v.own.configure(now, wanted.Services)
+	v.config, v.client = &wanted, node.Role == config.RoleClient
+	v.timers = timers{RoundInterval(node), node.GoneAfter}
+}
+
+func (v *vip) startDiscovering() {
+	v.doubts.raise(Discovering, v.timers.rounds(exchangeTime))
+	v.doubts.raise(Alone, v.timers.rounds(v.timers.goneAfter))
+}
+
+// observe brings the view up to date, and adds to the plan what the node must go on looking at.
+func (v *vip) observe(at *moment, plan *Plan) {
+	v.segment, v.attached = at.Segments[v.config.Address]
+	if at.Round {
+		v.doubts.passRound()
+	}
+	if !v.client {
+		v.observeAsMember(at, plan)
+	}
+	v.agentless.observe(at, v.origin, v.timers.goneAfter, v.peers.includes)
+	plan.Checks = append(plan.Checks, v.agentless.checks()...)
+
+	informed := v.agentless.known(v.client) && v.peers.known(at.round) && (!v.attached || v.own.known())
+	if informed {
+		v.doubts.resolve(CatchingUp)
 	}
 }
 
-func (v *vipState) configure(now time.Time, wanted config.VIP) {
-	for _, service := range v.config.Services {
-		v.retired[service.Port] = retiredService{service.Name, now}
-	}
-	for _, service := range wanted.Services {
-		delete(v.retired, service.Port)
-	}
-	clear(v.machines)
-	v.config, v.changed = wanted, true
-}
-
-// adopt carries on from an earlier agent: an incumbent looks for no stranger and needs no introduction.
-func (v *vipState) adopt(now time.Time, previous table.VIP, self table.MemberID) {
-	v.standing = standing{active: true, activeSince: now, introduced: true}
-	v.wasSearching = true
-	v.claim = Claim{Held: previous.Holder, StandIn: previous.Holder}
-	v.adoptedRoutes = adoptedRoutes(previous)
-	for _, service := range previous.Services {
-		if service.Translating {
-			v.translated[service.Port] = now
-		}
-		if target := service.Target.Addr(); target != previous.Address && !service.Redirected {
-			v.listeners[service.Port] = target
-		}
-		v.proven[service.Port] = wasProven(service, self)
-		served := slices.ContainsFunc(service.Backends, func(b table.Backend) bool { return b.Member == self })
-		if _, configured := v.service(service.Port); served && !configured {
-			v.retired[service.Port] = retiredService{service.Name, now}
-		}
-	}
-}
-
-func (v *vipState) service(port uint16) (config.Service, bool) {
-	for _, service := range v.config.Services {
-		if service.Port == port {
-			return service, true
-		}
-	}
-	return config.Service{}, false
-}
-
-func (v *vipState) failoverOnly() bool { return v.config.Forwarding == config.ForwardingNone }
-
-func (v *vipState) observe(now time.Time, seen Observations) {
-	address := v.config.Address
-	segment, attached := seen.Segments[address]
-	v.changed = v.changed || segment != v.segment || attached != v.attached
-	v.segment, v.attached = segment, attached
-	if attached && !segment.Carrier {
-		v.linkSettlesAt = now.Add(linkSettlingTime)
-	}
-	rival, challenged := seen.Rivals[address]
+func (v *vip) observeAsMember(at *moment, plan *Plan) {
+	rival, challenged := at.Rivals[v.config.Address]
 	if challenged {
-		v.lastAnnouncer = rival.MAC
+		v.election.lastAnnouncer = rival.MAC
 	}
 	// Without its address this node still hears ARP, but would never get the report of a better claim.
-	if rival.Yielded || !v.attached || challenged && segment.lingers() {
-		v.claim = Claim{}
+	if rival.Yielded || !v.attached || challenged && v.segment.lingers() {
+		v.election.claim = Claim{}
 	}
-	if rival.Yielded || attached && !segment.Carrier {
-		v.staleRounds = missesToSuspect + 1
-	} else if seen.Round && v.staleRounds > 0 {
-		v.staleRounds--
+	if rival.Yielded || v.attached && !v.segment.Carrier {
+		v.doubts.raise(Rejoining, roundsToJudge)
 	}
-	for _, service := range v.config.Services {
-		v.observeBackend(service.Port, seen.Backends[netip.AddrPortFrom(address, service.Port)])
+	if stalled := at.sinceRound >= v.timers.round+exchangeTime; stalled || !v.segment.Carrier {
+		v.startDiscovering()
 	}
-	v.noteProofs(seen)
-	maps.DeleteFunc(v.retired, func(port uint16, service retiredService) bool {
-		return now.Sub(service.since) >= retireAfter && seen.Sockets[netip.AddrPortFrom(address, port)]+seen.Flows[netip.AddrPortFrom(address, port)] == 0
-	})
-}
 
-func (v *vipState) observeBackend(port uint16, backend Backend) {
-	if backend.Listener.IsValid() && backend.Listener != v.listeners[port] {
-		v.listeners[port], v.changed = backend.Listener, true
-	}
-	if backend.Redirected != v.redirected[port] {
-		v.redirected[port], v.changed = backend.Redirected, true
-	}
-	if backend.Redirected {
-		delete(v.listeners, port)
-	}
-}
+	v.own.observe(at, v.origin)
+	plan.Unlisted = append(plan.Unlisted, v.own.unlisted(v.config)...)
+	v.flows.observe(at, v.config.Address)
 
-// boundTo returns the one address that the service's backend listens on, if it does not listen on all.
-func (v *vipState) boundTo(port uint16) (netip.Addr, bool) {
-	listener := v.listeners[port]
-	return listener, listener.IsValid() && !listener.IsUnspecified()
-}
-
-// describeSelf fills in this node's report on the VIP, but for its claim.
-func (v *vipState) describeSelf(now time.Time, priority config.Priority, seen Observations) {
-	// Once a round is enough. When many join at once, each one's report would otherwise cause another from all.
-	if seen.Round || !v.own.VIP.IsValid() {
-		v.own.Hears = v.own.Hears[:0]
-		for _, peer := range v.peers {
-			if peer.reach == reachLive && peer.vip.Active {
-				v.own.Hears = append(v.own.Hears, peer.record.report.Instance)
-			}
+	if at.Round && v.attached {
+		v.peers.countRound(at, v.segment, v.timers.round)
+	}
+	v.peers.judge(at, v.timers.goneAfter)
+	for _, peer := range v.peers.all {
+		if at.Round && v.attached {
+			plan.Probes = append(plan.Probes, peer.paths.test(at, peer.echoEndpoint(v.segment), v.standing.active && peer.testable())...)
+		}
+		peer.paths.choose(at, v.origin, peer.station())
+		if echo := peer.echoEndpoint(v.segment); v.attached && !slices.Contains(plan.Probes, echo) {
+			plan.Probes = append(plan.Probes, echo)
 		}
 	}
-	v.own = VIPReport{
-		VIP:       v.config.Address,
-		Address:   v.segment.Address,
-		MAC:       v.segment.Link.MAC,
-		Attach:    v.segment.Attach,
-		Active:    v.active,
-		Candidate: v.introduced && v.config.Announce && priority > 0 && v.segment.Carrier && !v.segment.Remote && !seen.Stopping,
-		Hears:     v.own.Hears,
-		Services:  v.own.Services[:0],
-	}
-	answerers := seen.IdleAnswerers[v.config.Address]
-	v.own.IdleAnswerers = answerers[:min(len(answerers), maxIdleAnswerers)]
-	if !seen.Drained {
-		v.own.Fitness = 1
-	}
-	for _, service := range v.config.Services {
-		report := v.describeBackend(now, service, seen)
-		v.own.Services = append(v.own.Services, report)
-		if v.failoverOnly() && report.Status == StatusReady {
-			v.own.Fitness++
-		}
-	}
-	for port, service := range v.retired {
-		v.own.Services = append(v.own.Services, ServiceReport{
-			Name: service.name, Port: port, Status: StatusOwning, Reason: "no longer in its config", Retired: true,
-		})
-	}
-	slices.SortFunc(v.own.Services[len(v.config.Services):], compareByPort)
 }
 
-func (v *vipState) describeBackend(now time.Time, service config.Service, seen Observations) ServiceReport {
-	key := netip.AddrPortFrom(v.config.Address, service.Port)
-	backend := seen.Backends[key]
-	report := ServiceReport{Name: service.Name, Port: service.Port, Status: StatusListening}
+// decide adds a member's part in the VIP to the plan, and returns its report on it.
+func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPReport {
+	v.join(at, rosterFull)
+	report := v.describe(at, self.Priority)
 
-	reachableAt, bound := v.boundTo(service.Port)
-	if !bound {
-		reachableAt = v.segment.Address
-	}
-	if reachableAt.Is4() == v.config.Address.Is4() && reachableAt != v.config.Address {
-		report.Target = netip.AddrPortFrom(reachableAt, service.TargetPort)
-	}
+	tied := v.policy().holderServesAll || len(v.flows) > 0
+	v.election.run(at.now, bid{self.ID, report.Candidate, report.Fitness, self.Priority, v.election.claim}, &v.peers, v.rules(self.Priority))
+	report.Claim = v.election.claim
+	report.Tied = report.Claim.Held && tied
 
-	// A holder that serves everything needs only to be healthy: no packet has to find its backend.
-	listens := !backend.Unlisted && (backend.Listener.IsValid() || backend.Redirected || v.failoverOnly() && backend.Healthy)
-	absence := "not listening"
-	if backend.Unlisted {
-		absence = reasonUnlisted
+	news := v.peers.review(v.config.Address, v.segment.Address)
+	v.doubt(at, news)
+	v.advertise(at, news, tied, plan)
+
+	plan.Deaths = append(plan.Deaths, news.deaths...)
+	if news.returned || v.wasDiscovering && !v.doubts.has(Discovering) {
+		plan.Reunions = append(plan.Reunions, v.config.Address)
 	}
-	switch {
-	case !v.active:
-		report.Status, report.Reason = StatusIdle, "passive"
-	case !v.introduced:
-		report.Status, report.Reason = StatusIdle, "joining"
-	case !listens && seen.Sockets[key]+seen.Flows[key] > 0:
-		report.Status, report.Reason = StatusOwning, absence
-	case !listens:
-		report.Status, report.Reason = StatusIdle, absence
-	case seen.Drained:
-		report.Reason = "drained"
-	case !backend.Checked:
-		report.Reason = ReasonUnchecked
-	case !backend.Healthy:
-		report.Reason = backend.Reason
-	case !v.proven[service.Port]:
-		report.Reason = "its apiserver has not been Ready since it began to listen"
-	case now.Before(v.linkSettlesAt) && !v.failoverOnly():
-		report.Reason = "its link was just down"
-	default:
-		report.Status = StatusReady
+	if !v.standing.active {
+		plan.Passive = append(plan.Passive, v.config.Address)
 	}
-	joining := v.mayBeJoining(now, service.Port, listens)
-	report.MayBeJoining = joining && report.Status != StatusIdle && !backend.Unlisted
+	awaitsSuccessor := report.Claim.Held && !tied && v.peers.any((*peer).isCandidate)
+	plan.HandedOver = plan.HandedOver && !awaitsSuccessor
+	v.lastLink, v.wasDiscovering = v.segment.Link, v.doubts.has(Discovering)
 	return report
+}
+
+// join takes the node from passive to active, and on to acknowledged. It never goes back.
+func (v *vip) join(at *moment, rosterFull bool) {
+	// Members that do not acknowledge a joiner must not keep it out, or one broken member could stop a cluster.
+	patience := v.timers.rounds(answerLimit + 2*exchangeTime)
+
+	if !v.standing.active {
+		// The table goes in first, a step ahead of any claim.
+		v.doubts.raise(Unacknowledged, patience)
+		v.standing.survey(at, v.origin, &v.peers, !v.doubts.has(Discovering))
+		if v.standing.active && len(v.peers.all) > 0 {
+			v.doubts.raise(MembersArriving, v.timers.rounds(arrivalTime)) // Others may be starting to serve just now.
+		}
+		return
+	}
+	if !v.doubts.has(Unacknowledged) {
+		return
+	}
+	waiting := v.peers.any((*peer).mayNotKnowUs)
+	switch {
+	// The members of a full cluster are not slow to acknowledge a joiner: they refuse it.
+	case v.segment.Unconfirmed, waiting && rosterFull:
+		v.doubts.raise(Unacknowledged, patience)
+	case !waiting:
+		v.doubts.resolve(Unacknowledged)
+	}
+}
+
+// describe returns this node's report on the VIP, but for its claim.
+func (v *vip) describe(at *moment, priority config.Priority) VIPReport {
+	// Once a round is enough. When many join at once, each one's report would otherwise cause another from all.
+	if at.Round || v.lastLink == (table.Link{}) {
+		v.hears = v.peers.heard()
+	}
+	answerers := at.IdleAnswerers[v.config.Address]
+	joined := !v.doubts.has(Unacknowledged)
+	able := v.segment.Carrier && !v.segment.Remote && !at.Stopping
+	report := VIPReport{
+		VIP:           v.config.Address,
+		Address:       v.segment.Address,
+		MAC:           v.segment.Link.MAC,
+		Attach:        v.segment.Attach,
+		Active:        v.standing.active,
+		Candidate:     joined && able && v.rules(priority).mayHold,
+		IdleAnswerers: answerers[:min(len(answerers), maxIdleAnswerers)],
+		Hears:         v.hears,
+	}
+
+	var absence Cause
+	if !v.standing.active {
+		absence = CausePassive
+	} else if !joined {
+		absence = CauseJoining
+	}
+	report.Services = v.own.describe(at, v.origin, absence)
+	report.Fitness = v.policy().fitness(at.Drained, report.Services)
+	return report
+}
+
+func (v *vip) rules(priority config.Priority) rules {
+	return rules{mayHold: v.config.Announce && priority > 0, mayClaim: !v.doubts.has(Rejoining)}
+}
+
+// doubt raises and resolves the doubts that come from the other members.
+func (v *vip) doubt(at *moment, news news) {
+	rival, challenged := at.Rivals[v.config.Address]
+	isReminder := !v.election.claim.Held && v.peers.any(func(p *peer) bool { return p.holdsWithAgent() && p.vip.MAC == rival.MAC })
+	if news.arrived || challenged && !isReminder {
+		v.doubts.raise(MembersArriving, v.timers.rounds(arrivalTime))
+	}
+	if len(v.peers.all) > 0 {
+		v.doubts.resolve(Alone)
+	}
+	v.doubts.set(PeerSuspect, v.peers.any((*peer).isSuspect))
+	v.doubts.set(ReportMissing, v.peers.any((*peer).knowsMore))
+	v.doubts.set(FlowsElsewhere, !v.election.claim.Held && v.peers.any((*peer).hasFlows))
+}
+
+// advertise adds the VIP to those that the node draws, if it holds it.
+func (v *vip) advertise(at *moment, news news, tied bool, plan *Plan) {
+	if !v.election.claim.Held || v.doubts.has(Rejoining) {
+		v.reminders.withdraw()
+		return
+	}
+	if news.changed && !at.Stopping || v.segment.Link != v.lastLink {
+		v.reminders.startBurst()
+	}
+	// A holder on its way out lets a successor have the last word, unless it is to keep the VIP.
+	if _, challenged := at.Rivals[v.config.Address]; challenged && (!at.Stopping || tied) {
+		v.reminders.owesDefence = true
+	}
+	if !v.segment.Unconfirmed && v.reminders.step(at.now, v.config.Address, v.segment.Link) {
+		v.election.lastAnnouncer = v.segment.Link.MAC
+		if v.peers.mayBeCutOff() {
+			v.doubts.raise(Announcing, roundsToJudge)
+			plan.Beacon = true
+		}
+	}
+	if v.reminders.advertisement.VIP.IsValid() {
+		plan.Advertised = append(plan.Advertised, v.reminders.advertisement)
+	}
+}
+
+// picture returns all that the table and the view take from the VIP, given this node's latest report.
+func (v *vip) picture(self *Report) picture {
+	p := picture{
+		frame: frame{
+			origin: v.origin, client: v.client, attached: v.attached, active: v.standing.active,
+			holder: v.election.claim.Held, inDoubt: len(v.doubts) > 0,
+		},
+		agentless: v.agentless.backends(),
+	}
+	p.segment.Unconfirmed = false // It changes no table.
+	if v.attached {
+		p.members = append([]machine{ownMachine(self, v.config.Address)}, v.peers.machines()...)
+		p.local, p.translated = v.own.targets(v.origin), v.flows.ports()
+	}
+	return p
 }

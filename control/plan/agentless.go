@@ -1,0 +1,162 @@
+package plan
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// agentless has the backends of one VIP that no agent speaks for, which this node judges by its own checks.
+// On a client that is all of them.
+type agentless struct {
+	all []*checked // ordered by port and address
+	// dead has the targets that have become Gone since takeDeaths.
+	dead []netip.AddrPort
+}
+
+// A checked backend is one machine's for one service.
+type checked struct {
+	service config.Service
+	address netip.Addr
+	// listedAt is when it was last in the service's list. A former backend gets no new connections, and is
+	// watched for as long as it may have old ones.
+	listedAt time.Time
+	former   bool
+	// inherited says that it is in the adopted table, and stands in while a name can't be looked up.
+	inherited bool
+
+	verdict     Verdict
+	silentSince time.Time // zero while it answers
+	reach       reach
+	paths       pathFinder
+}
+
+func (c *checked) compare(other *checked) int {
+	return cmp.Or(cmp.Compare(c.service.Port, other.service.Port), c.address.Compare(other.address))
+}
+
+func (c *checked) target() netip.AddrPort { return netip.AddrPortFrom(c.address, c.service.TargetPort) }
+
+func (c *checked) station() station {
+	return station{member: table.Member{ID: table.MemberID{Addr: c.address}}, address: c.address}
+}
+
+// list notes that a service has a backend now.
+func (a *agentless) list(now time.Time, service config.Service, address netip.Addr) *checked {
+	i, found := slices.BinarySearchFunc(a.all, &checked{service: service, address: address}, (*checked).compare)
+	if !found {
+		a.all = slices.Insert(a.all, i, &checked{address: address})
+	}
+	c := a.all[i]
+	c.service, c.listedAt, c.former = service, now, false
+	return c
+}
+
+func (a *agentless) observe(at *moment, from origin, goneAfter time.Duration, isMember func(netip.Addr) bool) {
+	for _, c := range a.all {
+		_, configured := serviceOn(from.config, c.service.Port)
+		complete := at.Listings[serviceKey(from.config, c.service.Port)].Complete
+		c.inherited = c.inherited && configured && !complete
+		c.former = !c.inherited
+	}
+	for _, service := range from.config.Services {
+		for _, address := range at.Listings[serviceKey(from.config, service.Port)].Addresses {
+			if !isMember(address) {
+				a.list(at.now, service, address)
+			}
+		}
+	}
+	a.all = slices.DeleteFunc(a.all, func(c *checked) bool {
+		forgotten := c.former && (c.reach == reachGone || at.now.Sub(c.listedAt) >= forgetAfter)
+		return forgotten || isMember(c.address) // A member speaks for itself.
+	})
+
+	for _, c := range a.all {
+		wasGone := c.reach == reachGone
+		c.judge(at, goneAfter)
+		if c.reach == reachGone && !wasGone {
+			a.dead = append(a.dead, c.target())
+		}
+		c.paths.choose(at, from, c.station())
+	}
+}
+
+func (c *checked) judge(at *moment, goneAfter time.Duration) {
+	// The last verdict stands while a changed check has none yet, which makes a reload unnoticeable.
+	c.verdict = cmp.Or(at.Verdicts[checkOf(c.service, c.address)], c.verdict)
+	switch c.verdict.Outcome {
+	case Passed, Failed, Refused:
+		c.reach, c.silentSince = reachLive, time.Time{}
+		return
+	case Unchecked:
+		return
+	case Unroutable:
+		c.silentSince = cmp.Or(c.silentSince, at.now)
+	case Silent:
+		// Two SYNs were lost, and the check's timeout lies between them.
+		c.silentSince = cmp.Or(c.silentSince, at.now.Add(-c.service.Check.Timeout))
+	}
+	c.reach = reachSuspect
+	if at.now.Sub(c.silentSince) >= goneAfter {
+		c.reach = reachGone
+	}
+}
+
+func (a *agentless) checks() (checks []Check) {
+	for _, c := range a.all {
+		checks = append(checks, checkOf(c.service, c.address))
+	}
+	return checks
+}
+
+// known reports whether each has been checked and, unless the host's own stack is to dial them, whether
+// the way to those that listen has been found.
+func (a *agentless) known(dialled bool) bool {
+	return !slices.ContainsFunc(a.all, func(c *checked) bool {
+		listens := c.verdict.Outcome == Passed || c.verdict.Outcome == Failed
+		return c.verdict.Outcome == Unchecked || listens && !dialled && !c.paths.routed()
+	})
+}
+
+func (a *agentless) takeDeaths(vip netip.Addr) (deaths []Death) {
+	if len(a.dead) > 0 {
+		deaths, a.dead = []Death{{VIP: vip, Targets: a.dead}}, nil
+	}
+	return deaths
+}
+
+// backends describes those that are listed as their own agents would.
+func (a *agentless) backends() (backends []backend) {
+	for _, c := range a.all {
+		if c.former {
+			continue
+		}
+		report := ServiceReport{Name: c.service.Name, Port: c.service.Port, Status: StatusIdle, Cause: CauseCheckFailed, Target: c.target()}
+		switch c.verdict.Outcome {
+		case Passed:
+			report.Status, report.Cause = StatusReady, ""
+		case Failed:
+			report.Status = StatusListening
+		case Unchecked:
+			report.Cause = CauseUnchecked
+		default:
+		}
+		report.Reason = report.Cause.words(c.verdict.Reason)
+		judged := verdict{reach: c.reach, current: c.reach == reachLive}
+		backends = append(backends, backend{machine{station: c.station(), verdict: judged, route: c.paths.route}, report})
+	}
+	return backends
+}
+
+func serviceOn(vip *config.VIP, port uint16) (config.Service, bool) {
+	for _, service := range vip.Services {
+		if service.Port == port {
+			return service, true
+		}
+	}
+	return config.Service{}, false
+}

@@ -1,0 +1,72 @@
+package plan
+
+// A Cause is why a backend is not Ready, or not reached by direct return. Members send it to each other, so
+// add values and change none. One that a version does not know decides nothing.
+type Cause string
+
+// The causes that a member gives for its own backend.
+const (
+	CausePassive      Cause = "passive"
+	CauseJoining      Cause = "joining"
+	CauseNotListening Cause = "not-listening"
+	CauseUnlisted     Cause = "unlisted"
+	CauseRetired      Cause = "retired"
+	CauseDrained      Cause = "drained"
+	CauseUnchecked    Cause = "unchecked"
+	CauseCheckFailed  Cause = "check-failed" // The check has words of its own.
+	CauseUnproven     Cause = "unproven"
+	CauseLinkSettling Cause = "link-settling"
+)
+
+// The causes that a node finds for another machine's.
+const (
+	CauseGone         Cause = "gone"
+	CauseSilent       Cause = "silent"
+	CauseReportsLost  Cause = "reports-lost"
+	CauseAgentStopped Cause = "agent-stopped"
+	CausePathUntested Cause = "path-untested"
+	CauseBoundAway    Cause = "bound-away"
+	CauseNoPath       Cause = "no-path"
+	CauseNoHop        Cause = "no-hop"
+)
+
+// The causes for which a path is not taken.
+const (
+	CauseConfigured  Cause = "configured"
+	CauseAgentless   Cause = "agentless"
+	CauseOtherSubnet Cause = "other-subnet"
+	CauseFiltered    Cause = "filtered"
+)
+
+// causeWords are for people, and for members that know no Cause. Those compare the words of CauseUnlisted.
+var causeWords = map[Cause]string{
+	CausePassive:      "passive",
+	CauseJoining:      "joining",
+	CauseNotListening: "not listening",
+	CauseUnlisted:     "not among the service's backends",
+	CauseRetired:      "no longer in its config",
+	CauseDrained:      "drained",
+	CauseUnchecked:    ReasonUnchecked,
+	CauseUnproven:     "its apiserver has not been Ready since it began to listen",
+	CauseLinkSettling: "its link was just down",
+	CauseGone:         "no member hears it",
+	CauseSilent:       "echoes go unanswered",
+	CauseReportsLost:  "its reports do not arrive",
+	CauseAgentStopped: "no agent",
+	CausePathUntested: "its path is being tested",
+	CauseBoundAway:    "NAT needs it to listen on its address beside the VIP",
+	CauseNoPath:       "direct return does not reach its subnet",
+	CauseNoHop:        "no way to it from the VIP's interface",
+	CauseConfigured:   "the config says so",
+	CauseAgentless:    "it has no agent",
+	CauseOtherSubnet:  "it is on another subnet",
+	CauseFiltered:     "the network filters direct return",
+}
+
+// words explain a cause. A failed check is explained by its own.
+func (c Cause) words(ofCheck string) string {
+	if c == CauseCheckFailed {
+		return ofCheck
+	}
+	return causeWords[c]
+}

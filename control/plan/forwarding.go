@@ -1,0 +1,57 @@
+package plan
+
+import "github.com/xdplb/xdplb/control/config"
+
+// An origin is where a VIP's traffic is forwarded from: this node's place on its segment, under its config.
+type origin struct {
+	config  *config.VIP
+	segment Segment
+}
+
+// sharesFamily reports whether this node has an address that a backend could reply to under NAT.
+func (o origin) sharesFamily() bool {
+	return o.segment.Address.IsValid() && o.segment.Address.Is4() == o.config.Address.Is4()
+}
+
+// A policy is what a forwarding mode comes to. Nothing else looks at the mode.
+type policy struct {
+	// ways are those to try, the best first.
+	ways []way
+	// restriction is why a better one is missing.
+	restriction Cause
+	// holderServesAll says that nothing is forwarded: the holder's own backends get every connection.
+	holderServesAll bool
+}
+
+var (
+	autoPolicy   = policy{ways: []way{direct{}, nat{}}}
+	directPolicy = policy{ways: []way{direct{}}}
+	natPolicy    = policy{ways: []way{nat{}}, restriction: CauseConfigured}
+	nonePolicy   = policy{ways: []way{local{}}, holderServesAll: true}
+)
+
+func (o origin) policy() policy {
+	switch mode := o.config.Forwarding; {
+	case mode == config.ForwardingNone:
+		return nonePolicy
+	case mode == config.ForwardingDirect, !o.sharesFamily():
+		return directPolicy
+	case mode == config.ForwardingNAT:
+		return natPolicy
+	default:
+		return autoPolicy
+	}
+}
+
+// fitness rates this node as a holder.
+func (p policy) fitness(drained bool, own []ServiceReport) (fitness int) {
+	if !drained {
+		fitness++
+	}
+	for _, service := range own {
+		if p.holderServesAll && service.Status == StatusReady {
+			fitness++
+		}
+	}
+	return fitness
+}

@@ -1,0 +1,83 @@
+package plan
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// news is what has changed among a VIP's members since the last settled step.
+type news struct {
+	deaths []Death
+	// arrived says that a member has become live or active, and returned that it had been Gone.
+	arrived, returned bool
+	// changed says that neighbours may have lost track of the holder.
+	changed bool
+}
+
+// A sighting is a member at one step.
+type sighting struct {
+	presence
+	gone bool
+}
+
+// presence is what matters of a member to the holder's neighbours. Passing from Suspect to Gone changes
+// nothing for them: they were told when it fell silent.
+type presence struct {
+	id                     table.MemberID
+	live, rebooted, active bool
+	claims                 bool
+	// abandoned says that its dataplane may be answering for the VIP without an agent.
+	abandoned bool
+}
+
+func (p *peer) sighting() sighting {
+	claims := p.vip.Claim.Held
+	return sighting{gone: p.reach == reachGone, presence: presence{
+		id: p.id(), live: p.reach == reachLive, rebooted: p.superseded, active: p.vip.Active,
+		claims: claims, abandoned: (claims || p.behind) && !p.current,
+	}}
+}
+
+// review compares the peers with how they were when it was last called.
+func (ps *peers) review(vip, ownAddress netip.Addr) (found news) {
+	for _, p := range ps.all {
+		before, now := p.reviewed, p.sighting()
+		p.reviewed = now
+
+		found.changed = found.changed || now.presence != before.presence
+		if now.live && (!before.live || now.active != before.active) {
+			found.arrived = true
+			found.returned = found.returned || before.gone
+		}
+		if now.gone && !before.gone {
+			found.deaths = append(found.deaths, ps.deathOf(p, vip))
+		}
+		// Its connections through the VIP go on, but not those to an address that it has lost.
+		lost := before.id.Addr
+		if lost.IsValid() && lost != ownAddress && !ps.includes(lost) && before.id != now.id {
+			found.deaths = append(found.deaths, Death{VIP: vip, Targets: p.targets(lost)})
+		}
+	}
+	return found
+}
+
+func (ps *peers) deathOf(dead *peer, vip netip.Addr) Death {
+	death := Death{VIP: vip, Instance: dead.record.report.Instance}
+	// Behind a new instance there may be the same kernel, or new connections already.
+	if !ps.any(func(p *peer) bool { return p.id() == dead.id() && p.reach == reachLive }) {
+		death.Targets = dead.targets(netip.Addr{})
+	}
+	return death
+}
+
+// targets returns where its backends are dialled or, given an address, were dialled while it had that.
+func (p *peer) targets(former netip.Addr) (targets []netip.AddrPort) {
+	for _, service := range p.vip.Services {
+		if service.Target.IsValid() {
+			targets = append(targets, netip.AddrPortFrom(cmp.Or(former, service.Target.Addr()), service.Target.Port()))
+		}
+	}
+	return targets
+}

@@ -1,0 +1,64 @@
+package plan
+
+import "slices"
+
+// A picture is one VIP as this node sees it at one step, as plain values. The table is a function of the
+// pictures alone, so it is made anew exactly when one of them differs from the last.
+type picture struct {
+	frame
+	members    []machine // this node first; none on a client
+	agentless  []backend
+	local      []localTarget
+	translated []uint16 // ports that may have flows
+}
+
+type frame struct {
+	origin
+	client, attached, active, holder, inDoubt bool
+}
+
+func (p picture) equal(other picture) bool {
+	sameBackends := slices.Equal(p.members, other.members) && slices.Equal(p.agentless, other.agentless)
+	return p.frame == other.frame && sameBackends && slices.Equal(p.local, other.local) && slices.Equal(p.translated, other.translated)
+}
+
+// services lists this node's own, then those that only others have. Any node may have to forward
+// for those while a new config is rolled out.
+func (p picture) services() (services []ServiceReport) {
+	if p.client {
+		for _, service := range p.config.Services {
+			services = append(services, ServiceReport{Name: service.Name, Port: service.Port})
+		}
+		return services
+	}
+	services = slices.Clone(p.members[0].vip.Services)
+	if p.policy().holderServesAll {
+		return services
+	}
+	own := len(services)
+	for _, m := range p.members[1:] {
+		for _, service := range m.vip.Services {
+			known := slices.ContainsFunc(services, func(s ServiceReport) bool { return s.Port == service.Port })
+			if !known && m.reach != reachGone && !m.passive() {
+				services = append(services, service)
+			}
+		}
+	}
+	slices.SortFunc(services[own:], compareByPort)
+	return services
+}
+
+// backends returns a service's, this node's own first. A member that lacks the service has an idle one.
+func (p picture) backends(port uint16) []backend {
+	backends := make([]backend, 0, len(p.members))
+	for _, m := range p.members {
+		service, _ := m.vip.service(port)
+		backends = append(backends, backend{m, service})
+	}
+	for _, b := range p.agentless {
+		if b.Port == port {
+			backends = append(backends, b)
+		}
+	}
+	return backends
+}

@@ -1,0 +1,163 @@
+package control
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"time"
+
+	"github.com/xdplb/xdplb/control/announce"
+	"github.com/xdplb/xdplb/control/cluster"
+	"github.com/xdplb/xdplb/control/frame"
+	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/control/liveness"
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/printable"
+	"github.com/xdplb/xdplb/control/version"
+	"github.com/xdplb/xdplb/internal/advertise"
+	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/internal/netfilter"
+	"github.com/xdplb/xdplb/internal/reconcile"
+	"github.com/xdplb/xdplb/internal/source"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// A wiring is all in which the two roles differ. Making one does all that can fail at once, and changes
+// nothing that node.abandon would not undo.
+type wiring struct {
+	prober      agent.Prober
+	members     agent.Members
+	advertisers []agent.Advertiser
+	parts       []part
+	// admit puts changed settings in force, or changes nothing.
+	admit func(*agent.Settings) error
+}
+
+// start adds the parts that both roles have.
+func (n *node) start(w wiring) (*agent.Agent, []part, error) {
+	facts := n.Board.Facts()
+	parts := append(w.parts,
+		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, w.admit),
+		source.NewNames(n.Board),
+		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
+		reconcile.NewResets(n.Node, n.lists),
+		n.hook,
+		n.admin,
+	)
+	touched := agent.Parts{Kernel: n.Tables, Prober: w.prober, Members: w.members, Advertisers: w.advertisers, Journal: n.Journal}
+	for _, p := range parts {
+		touched.Followers = append(touched.Followers, p)
+	}
+
+	lease, err := n.Tables.Lease()
+	if err != nil {
+		return nil, nil, err
+	}
+	hostname, _ := os.Hostname()
+	identity := plan.Identity{ID: facts.ID, Instance: n.Tables.Instance(), Hostname: printable.Line(hostname, 64), Version: version.String()}
+	started, err := agent.New(time.Now(), agent.Start{Identity: identity, Settings: facts.Settings, Table: n.found, Lease: lease}, touched)
+	return started, parts, err
+}
+
+// wireClient makes a node that only steers its own connections. It has no key and no gossip.
+func wireClient(n *node) (wiring, error) {
+	if err := n.pin(); err != nil {
+		return wiring{}, err
+	}
+	if err := n.hook.Attach(); err != nil {
+		return wiring{}, fmt.Errorf("a client is nothing but the connect hook, and %w", err)
+	}
+	if wasMember := n.found.Self.IsValid(); wasMember {
+		if err := errors.Join(host.NewKeeper(n.memo).Serve(nil), netfilter.Remove(), n.Tables.DetachAll()); err != nil {
+			return wiring{}, err
+		}
+	}
+	return wiring{admit: func(next *agent.Settings) error {
+		n.Board.Post(func(facts *agent.Facts) { facts.Settings = next })
+		return nil
+	}}, nil
+}
+
+// wireMember makes a node that may hold VIPs and serve them.
+func wireMember(n *node) (wiring, error) {
+	settings := n.Board.Facts().Settings
+	sites := source.NewSites(n.Board, n.Tables.Table)
+	place, err := sites.Locate(settings.Config)
+	if err != nil {
+		return wiring{}, err
+	}
+
+	sender, err := frame.NewSender()
+	if err != nil {
+		return wiring{}, err
+	}
+	n.closers = append(n.closers, sender)
+	members, err := source.ListenForMembers(cluster.Options{Self: place.ID, Keys: settings.Keys, Log: n.Log, OnConnections: n.lists.Keep}, sender)
+	if err != nil {
+		return wiring{}, err
+	}
+	n.closers = append(n.closers, members)
+	sites.Rename = members.Rename
+
+	// A new node must not join as another's duplicate. One that serves already goes on, and warns, because to
+	// leave would break its connections.
+	if !n.adopted {
+		members.AskForDuplicate(place.Sites.KnownAs(settings.Config.VIPs), settings.Keys)
+	}
+	if err := members.Duplicate(); err != nil {
+		return wiring{}, err
+	}
+	if err := n.pin(); err != nil {
+		return wiring{}, err
+	}
+	attachments := reconcile.NewAttachments(n.Node)
+	err = attachments.Try(settings.Config, place.Sites, func() error {
+		_ = n.hook.Attach()        // A member can do without it, and its reconciler says what that costs.
+		return members.Duplicate() // A busy duplicate may have answered late.
+	})
+	if err != nil {
+		return wiring{}, err
+	}
+	sites.Accept(settings, place)
+
+	return wiring{
+		prober:  liveness.NewProber(n.Tables.Dataplane, sender),
+		members: members,
+		advertisers: []agent.Advertiser{
+			advertise.NewNeighbours(func(link table.Link, vip netip.Addr) error { return announce.Claim(sender, link, vip) }),
+		},
+		parts: []part{
+			sites,
+			members,
+			source.NewOwnBackends(n.Board, n.Tables.Dataplane, n.admin.metrics.ObserveCheck),
+			source.NewSurveys(n.Board, sender),
+			source.NewHops(n.Board),
+
+			attachments,
+			reconcile.NewTrials(attachments),
+			reconcile.NewRoutes(n.Node, host.NewKeeper(n.memo)),
+			reconcile.NewDelivery(n.Node),
+			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
+		},
+		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
+	}, nil
+}
+
+func admitToMember(next *agent.Settings, sites *source.Sites, attachments *reconcile.Attachments, members *source.Members) error {
+	place, err := sites.Locate(next.Config)
+	if err != nil {
+		return err
+	}
+	err = attachments.Try(next.Config, place.Sites, func() error {
+		if err := members.SetKeys(next.Keys); err != nil {
+			return err
+		}
+		sites.Accept(next, place)
+		return nil
+	})
+	if err != nil {
+		return source.TrialError{Err: err}
+	}
+	return nil
+}

@@ -1,0 +1,93 @@
+package agent
+
+import (
+	"net/netip"
+	"sync"
+
+	"github.com/xdplb/xdplb/control/backend"
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/control/peers"
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// Settings are the config and the keys that it names.
+type Settings struct {
+	Config config.Config
+	Keys   [][]byte // none for a client
+}
+
+// Facts are the latest of all that is found out beside the loop. Each field has one writer, which replaces
+// its value and never modifies one, so a copy of the Facts stays as it is.
+type Facts struct {
+	// Edition rises with every change.
+	Edition uint64
+
+	Settings *Settings
+	Drained  bool
+	Stopping bool
+
+	// From the sources.
+	Place
+	Backends backend.Snapshot
+	Resolved peers.List
+	Listings map[netip.AddrPort]plan.Listing
+	Verdicts map[plan.Check]plan.Verdict
+	Hops     map[netip.Addr]table.MAC
+	// Answerers has the MACs that answered for each passive VIP, once a whole survey of it has ended.
+	Answerers map[netip.Addr][]table.MAC
+
+	// The reconcilers' acknowledgements.
+	Attached map[table.Ifindex]loader.Mode
+	// Inspected is the latest State.Inspection that Attached takes account of.
+	Inspected uint64
+	// Routed has the VIPs that the host accepts traffic for, each with its interface.
+	Routed map[netip.Addr]table.Ifindex
+}
+
+// A Place is where on its host a member serves the VIPs.
+type Place struct {
+	// Scan counts the readings of the host's network.
+	Scan    uint64
+	Network host.Network
+	Sites   host.Sites
+
+	ID table.MemberID
+	// Segments describe the Sites, without regard to what the reconcilers have done there.
+	Segments      map[netip.Addr]plan.Segment
+	IdleAnswerers map[netip.Addr][]table.MAC
+	NATPorts      table.NATPorts
+}
+
+// A Board is where the Facts are posted for the loop. It is safe for concurrent use, and nobody waits on it
+// for longer than an assignment takes.
+type Board struct {
+	changed mailbox.Mailbox[struct{}]
+
+	mutex sync.Mutex
+	facts Facts
+}
+
+// NewBoard returns a board with the facts that an agent starts from.
+func NewBoard(initial Facts) *Board {
+	return &Board{changed: mailbox.New[struct{}](), facts: initial}
+}
+
+// Post changes the facts, and wakes the loop.
+func (b *Board) Post(change func(*Facts)) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	change(&b.facts)
+	b.facts.Edition++
+	b.changed.Put(struct{}{})
+}
+
+// Facts returns them as they are now.
+func (b *Board) Facts() Facts {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.facts
+}

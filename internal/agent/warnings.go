@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// viewWarnings lists what is amiss with one VIP, each with its remedy.
+func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
+	add := func(format string, args ...any) { warnings = append(warnings, fmt.Sprintf(format, args...)) }
+
+	switch view.Passive {
+	case plan.PassiveStranger:
+		add("%s is left to %v, which already answers for it: stop keepalived, kube-vip or whatever runs there, and xdplb takes over; "+
+			"if it answers by proxy ARP or for kube-proxy without strictARP, change that; if only a switch answers from its cache, set `onConflict: claim`",
+			view.Address, view.Strangers)
+	case plan.PassiveAddress:
+		add("%s is left to the software that made it an address on this machine: stop that, and xdplb takes over", view.Address)
+	case "":
+		if view.Announce && len(view.Members) > 0 && !slices.ContainsFunc(view.Members, func(m plan.MemberView) bool { return m.Live && m.Priority > 0 }) {
+			add("no live member may hold %s: give one a priority above 0", view.Address)
+		}
+	}
+
+	if view.Unattended {
+		add("nobody holds %s, which is in no live member's subnet: if it belongs on this node's segment, set `interface` on all members; "+
+			"if a router sends it to them, set `announce: false`; otherwise start a member on its subnet", view.Address)
+	}
+	for _, member := range view.Unreachable {
+		add("member %s is on another subnet, which direct return can't reach, and gets no connections to %s from this node: "+
+			"set `forwarding: auto`, and give both an address of the VIP's family", member, view.Address)
+	}
+	for _, shared := range view.Shared {
+		add("two members have %s: give each its own", shared)
+	}
+
+	for _, member := range view.Members {
+		switch {
+		case member.Live && !member.Agent:
+			add("member %s has no agent that this node hears from, and gets no new connections: start xdplb there, or run `xdplb cleanup` there", member.ID)
+		case member.Agent && member.ConfigDiffers:
+			add("member %s has another config (%s, here %s): give all nodes the same", member.ID, member.Config, ownConfig)
+		}
+	}
+	for _, service := range view.Services {
+		ready := slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.State == table.StateReady })
+		if !ready && slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Listening }) && service.Configured {
+			add("no backend of %s is Ready, so new connections go to any that listens", netip.AddrPortFrom(view.Address, service.Port))
+		}
+	}
+	return warnings
+}

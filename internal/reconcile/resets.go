@@ -1,0 +1,112 @@
+package reconcile
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"go.uber.org/zap"
+
+	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/control/cluster"
+	"github.com/xdplb/xdplb/control/orphans"
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/sockets"
+	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/loader"
+)
+
+// Resets ends the connections of each backend that dies: those of this node's own clients, those that
+// it translates, and those whose list a dead member left with it.
+type Resets struct {
+	Node
+	lists *orphans.ReplicaStore
+
+	// Each death has goroutines of its own, since its clients are challenged for several seconds.
+	running sync.WaitGroup
+	ctx     context.Context
+	stop    context.CancelFunc
+}
+
+// NewResets returns a reconciler that takes dead members' connections from the store.
+func NewResets(node Node, lists *orphans.ReplicaStore) *Resets {
+	r := &Resets{Node: node, lists: lists}
+	r.ctx, r.stop = context.WithCancel(context.Background())
+	return r
+}
+
+// Run returns once ctx has ended, and the work under way has stopped.
+func (r *Resets) Run(ctx context.Context) error {
+	<-ctx.Done()
+	r.stop()
+	r.running.Wait()
+	return nil
+}
+
+// Follow starts the work for each death.
+func (r *Resets) Follow(state *agent.State) {
+	for _, death := range state.Plan.Deaths {
+		if len(death.Targets) > 0 {
+			r.running.Go(func() { r.closeSteered(death.Targets) })
+			r.running.Go(func() { r.endFlows(death.Targets) })
+		}
+		if death.Instance != 0 {
+			r.running.Go(func() { r.challengeListed(death) })
+		}
+	}
+}
+
+// Describe adds nothing: a reset that fails is logged, and can't be made up for.
+func (*Resets) Describe(*admin.Status) {}
+
+func (r *Resets) closeSteered(dead []netip.AddrPort) {
+	count, err := sockets.CloseSteered(r.Tables.SteeringMap(), dead)
+	if err != nil {
+		r.Log.Warn("local connections to a dead backend were not all closed", zap.Error(err))
+	}
+	if count > 0 {
+		r.Log.Info("closed local connections to a dead backend", zap.Stringer("backend", dead[0].Addr()), zap.Int("connections", count))
+	}
+}
+
+func (r *Resets) endFlows(dead []netip.AddrPort) {
+	lists := map[netip.Addr]*cluster.ConnectionList{}
+	err := r.Tables.SweepFlows(func(flow loader.Flow) (keep bool) {
+		if !slices.Contains(dead, flow.Backend) {
+			return true
+		}
+		vip := flow.Service.Addr()
+		if lists[vip] == nil {
+			lists[vip] = &cluster.ConnectionList{VIP: vip}
+		}
+		if flow.State == loader.FlowOpen {
+			lists[vip].Add(flow.Service.Port(), flow.Client)
+		}
+		return false
+	})
+	if err != nil {
+		r.Log.Warn("flows to a dead backend were not all ended", zap.Error(err))
+	}
+	for vip, list := range lists {
+		r.running.Go(func() {
+			count, err := orphans.Challenge(r.ctx, list)
+			r.logChallenged(vip, count, err)
+		})
+	}
+}
+
+func (r *Resets) challengeListed(death plan.Death) {
+	count, err := r.lists.ChallengeClients(r.ctx, death.Instance, death.VIP)
+	r.logChallenged(death.VIP, count, err)
+}
+
+func (r *Resets) logChallenged(vip netip.Addr, count int, err error) {
+	switch {
+	case r.ctx.Err() != nil:
+	case err != nil:
+		r.Log.Warn("a dead backend's idle clients were not told", zap.Stringer("vip", vip), zap.Error(err))
+	case count > 0:
+		r.Log.Info("told a dead backend's clients", zap.Stringer("vip", vip), zap.Int("connections", count))
+	}
+}
