@@ -63,9 +63,11 @@ func (r *rig) expectCarriedOver(node *fleet.Node, before, after loader.Dump) {
 		if flowOf(after) != flowOf(before) {
 			lost("a flow", flowOf(before))
 		}
-		ofClient := func(s loader.SteeringDump) bool { return s.Client == client }
-		if steering := find(before.Steerings, ofClient); find(after.Steerings, ofClient) != steering {
-			lost("a steered socket", steering)
+		// A short connection to another master can share the port, so it is enough that one socket has lasted.
+		steerings := slices.DeleteFunc(slices.Clone(before.Steerings), func(s loader.SteeringDump) bool { return s.Client != client })
+		lasted := func(s loader.SteeringDump) bool { return slices.Contains(after.Steerings, s) }
+		if len(steerings) > 0 && !slices.ContainsFunc(steerings, lasted) {
+			lost("a steered socket", steerings)
 		}
 	}
 }
