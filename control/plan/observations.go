@@ -22,6 +22,11 @@ type Observations struct {
 	Listings map[netip.AddrPort]Listing
 	// Verdicts has those of the last plan's Checks that have ended.
 	Verdicts map[Check]Verdict
+	// Signs has the latest answer to each of the Queries, by address.
+	Signs map[netip.Addr]Sign
+	// Witnessed has when something other than a member or a backend last answered on each interface that
+	// WitnessesOn lists: its gateway, or failing that a neighbour.
+	Witnessed map[table.Ifindex]time.Time
 	// Listed has the other machines that a service names as its backends, as this node's checks find them.
 	//
 	// Deprecated: Set Listings and Verdicts.
@@ -90,6 +95,17 @@ type Listing struct {
 type Verdict struct {
 	Outcome Outcome
 	Reason  string // why it did not pass, for people
+	// Unanswered says that the machine has not answered the latest attempt to connect, which may still be under
+	// way. It comes long before the Outcome changes.
+	Unanswered bool
+}
+
+// A Sign is an answer to a LifeQuery.
+type Sign struct {
+	At time.Time
+	// Vacated says that the machine refuses the gossip port. Where its echoes go unanswered too, xdplb is gone
+	// from it, and its connections through the VIP are lost however alive it is.
+	Vacated bool
 }
 
 // An Outcome is how far a check got.

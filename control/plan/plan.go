@@ -15,6 +15,11 @@ type Plan struct {
 	Probes []Endpoint
 	// Checks are those to run against other machines.
 	Checks []Check
+	// Queries are the machines to ask for Signs of life: those that have fallen silent, and those whose answers
+	// would show that the network works.
+	Queries []LifeQuery
+	// WitnessesOn lists the interfaces on which to find out whether the network works. A client's is zero.
+	WitnessesOn []table.Ifindex
 	// Unlisted has the services whose backend on this node is not wanted, and needs no check.
 	Unlisted []netip.AddrPort
 	// Sync lists members with which to exchange all known reports.
@@ -68,6 +73,16 @@ type Destination struct {
 	VIP, Address netip.Addr
 	// Member says that its own MAC is known, so it needs a hop only if it is on another subnet.
 	Member bool
+}
+
+// A LifeQuery asks a machine whether it is there at all, by every means that its echoes and checks do not use.
+type LifeQuery struct {
+	Address netip.Addr
+	Link    table.Ifindex // zero on a client, where the host's routes decide
+	// Target is where one of its backends is dialled, if any is.
+	Target netip.AddrPort
+	// MAC is a member's own, and zero for a machine without an agent.
+	MAC table.MAC
 }
 
 // A Check is a service's health check, sent to one machine.

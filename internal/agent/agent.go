@@ -193,9 +193,10 @@ func (a *Agent) differsFromState(facts Facts, next plan.Plan) bool {
 	last := &a.state.Plan
 	sameInput := facts.Edition == a.state.Edition && a.observer.inspection == a.state.Inspection
 	sameWatch := slices.Equal(next.Checks, last.Checks) && slices.Equal(next.Unlisted, last.Unlisted) && slices.Equal(next.Passive, last.Passive)
+	sameQueries := slices.Equal(next.Queries, last.Queries) && slices.Equal(next.WitnessesOn, last.WitnessesOn)
 	sameOutput := next.Settled == last.Settled && next.Report.Revision == last.Report.Revision && next.Table.Equal(last.Table)
 	hasEvents := len(next.Deaths)+len(next.Reunions) > 0
-	return !sameInput || !sameWatch || !sameOutput || hasEvents
+	return !sameInput || !sameWatch || !sameQueries || !sameOutput || hasEvents
 }
 
 func (a *Agent) tellFollowers(now time.Time, facts Facts, next plan.Plan) {

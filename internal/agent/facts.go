@@ -3,6 +3,7 @@ package agent
 import (
 	"net/netip"
 	"sync"
+	"time"
 
 	"github.com/xdplb/xdplb/control/backend"
 	"github.com/xdplb/xdplb/control/config"
@@ -37,6 +38,9 @@ type Facts struct {
 	Listings map[netip.AddrPort]plan.Listing
 	Verdicts map[plan.Check]plan.Verdict
 	Hops     map[netip.Addr]table.MAC
+	// Signs and Witnessed answer the plan's Queries and WitnessesOn.
+	Signs     map[netip.Addr]plan.Sign
+	Witnessed map[table.Ifindex]time.Time
 	// Answerers has the MACs that answered for each passive VIP, once a whole survey of it has ended.
 	Answerers map[netip.Addr][]table.MAC
 

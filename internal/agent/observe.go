@@ -31,6 +31,8 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		Flows:         facts.Backends.Census.Flows,
 		Listings:      facts.Listings,
 		Verdicts:      facts.Verdicts,
+		Signs:         facts.Signs,
+		Witnessed:     facts.Witnessed,
 		Hops:          facts.Hops,
 		NATPorts:      facts.NATPorts,
 		Occupants:     o.occupants(facts),
