@@ -53,11 +53,25 @@ struct echo_reply {
 	__u8 reserved[3];
 };
 
-// Another machine's claim to a VIP, until the agent acknowledges it.
+// Other machines' claims to a VIP. The programs write struct rival and struct rival_counts, and the agent writes
+// struct rival_acks, so that an acknowledgement can't overwrite a claim.
+//
+// The flags stay raised. They are all that the last release has, and so carry a claim to and from it.
 struct rival {
-	struct mac mac;
+	struct mac mac; // Of the latest claim.
 	__u8 seen;
-	__u8 yielded; // It came while no agent was present, so this node stopped answering.
+	__u8 yielded; // One came while no agent was present, so this node stopped answering.
+};
+
+struct rival_counts {
+	__u64 claims;
+	__u64 yields;
+};
+
+// The lowest counts that the agent has not acknowledged. At zero, a raised flag is enough.
+struct rival_acks {
+	__u64 next_claim;
+	__u64 next_yield;
 };
 
 // A backend that announced itself as Ready while no agent was here to keep the table current.
@@ -77,6 +91,8 @@ MAP(BPF_MAP_TYPE_PERCPU_ARRAY, __u64, MAX_REASONS) reasons SEC(".maps");
 MAP(BPF_MAP_TYPE_PERCPU_ARRAY, struct backend_counters, MAX_NODES) backends SEC(".maps");
 MAP(BPF_MAP_TYPE_ARRAY, struct echo_reply, MAX_PROBES) echo_replies SEC(".maps");
 MAP(BPF_MAP_TYPE_ARRAY, struct rival, MAX_VIPS) rivals SEC(".maps");
+MAP(BPF_MAP_TYPE_ARRAY, struct rival_counts, MAX_VIPS) rival_counts SEC(".maps");
+MAP(BPF_MAP_TYPE_ARRAY, struct rival_acks, MAX_VIPS) rival_acks SEC(".maps");
 MAP(BPF_MAP_TYPE_ARRAY, struct heir, MAX_SERVICES) heirs SEC(".maps");
 
 struct {

@@ -40,26 +40,42 @@ struct ndp_option {
 	struct mac mac;
 };
 
+// The MAC is written before a count, and a count before its flag. loader/rivals.go relies on both.
 static __always_inline enum verdict note_rival(const struct packet *packet, __u32 vip_index, struct mac mac)
 {
 	struct rival *rival = element(&rivals, vip_index);
+	struct rival_counts *counts = element(&rival_counts, vip_index);
 
-	if (!rival || mac_equal(&mac, &own_link(packet)->mac))
+	if (!rival || !counts || mac_equal(&mac, &own_link(packet)->mac))
 		return PASS;
 
 	rival->mac = mac;
+	__sync_fetch_and_add(&counts->claims, 1);
 	rival->seen = true;
 	// With an agent, the decision is the agent's.
-	if (!agent_present())
+	if (!agent_present()) {
+		__sync_fetch_and_add(&counts->yields, 1);
 		rival->yielded = true;
+	}
 	return counted(PASS, REASON_RIVAL_CLAIM);
+}
+
+static __always_inline bool has_yielded(__u32 vip_index)
+{
+	const struct rival *rival = element(&rivals, vip_index);
+
+	if (!rival || !rival->yielded)
+		return false;
+
+	const struct rival_counts *counts = element(&rival_counts, vip_index);
+	const struct rival_acks *acks = element(&rival_acks, vip_index);
+
+	return counts && acks && counts->yields >= acks->next_yield;
 }
 
 static __always_inline bool holds(const struct vip *vip, __u32 vip_index)
 {
-	const struct rival *rival = element(&rivals, vip_index);
-
-	return vip->holder && rival && !rival->yielded;
+	return vip->holder && !has_yielded(vip_index);
 }
 
 static __always_inline bool is_asked(const struct packet *packet)

@@ -128,7 +128,7 @@ func (tr trial) end(t reporter) {
 
 // forget removes what frames have left behind and could change the fate of others.
 func (r *rig) forget(t reporter) {
-	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.Heirs), r.SweepFlows(func(Flow) bool { return false })))
+	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), r.SweepFlows(func(Flow) bool { return false })))
 }
 
 func (tr trial) flows() (flows []Flow) {

@@ -238,6 +238,18 @@ type bpfRival struct {
 	Yielded uint8
 }
 
+type bpfRivalAcks struct {
+	_         structs.HostLayout
+	NextClaim uint64
+	NextYield uint64
+}
+
+type bpfRivalCounts struct {
+	_      structs.HostLayout
+	Claims uint64
+	Yields uint64
+}
+
 type bpfRole uint32
 
 const (
@@ -331,6 +343,8 @@ const (
 	bpfMapMemo             = "memo"
 	bpfMapOpenings         = "openings"
 	bpfMapReasons          = "reasons"
+	bpfMapRivalAcks        = "rival_acks"
+	bpfMapRivalCounts      = "rival_counts"
 	bpfMapRivals           = "rivals"
 	bpfMapRowSets          = "row_sets"
 	bpfMapSteerings        = "steerings"
@@ -415,6 +429,8 @@ type bpfMapSpecs struct {
 	Memo        *ebpf.MapSpec `ebpf:"memo"`
 	Openings    *ebpf.MapSpec `ebpf:"openings"`
 	Reasons     *ebpf.MapSpec `ebpf:"reasons"`
+	RivalAcks   *ebpf.MapSpec `ebpf:"rival_acks"`
+	RivalCounts *ebpf.MapSpec `ebpf:"rival_counts"`
 	Rivals      *ebpf.MapSpec `ebpf:"rivals"`
 	RowSets     *ebpf.MapSpec `ebpf:"row_sets"`
 	Steerings   *ebpf.MapSpec `ebpf:"steerings"`
@@ -463,6 +479,8 @@ type bpfMaps struct {
 	Memo        *ebpf.Map `ebpf:"memo"`
 	Openings    *ebpf.Map `ebpf:"openings"`
 	Reasons     *ebpf.Map `ebpf:"reasons"`
+	RivalAcks   *ebpf.Map `ebpf:"rival_acks"`
+	RivalCounts *ebpf.Map `ebpf:"rival_counts"`
 	Rivals      *ebpf.Map `ebpf:"rivals"`
 	RowSets     *ebpf.Map `ebpf:"row_sets"`
 	Steerings   *ebpf.Map `ebpf:"steerings"`
@@ -482,6 +500,8 @@ func (m *bpfMaps) Close() error {
 		m.Memo,
 		m.Openings,
 		m.Reasons,
+		m.RivalAcks,
+		m.RivalCounts,
 		m.Rivals,
 		m.RowSets,
 		m.Steerings,

@@ -16,6 +16,7 @@ type committer struct {
 	spec        *ebpf.CollectionSpec
 	maps        *bpfMaps
 	live        *atomic.Pointer[liveTable]
+	claimLog    *claimLog
 	netnsCookie uint64
 	maxFlows    int // Tests lower it to fill the NAT table.
 
@@ -128,7 +129,7 @@ func (c *committer) clearReassigned(previous, next layout) error {
 	}
 	for i, vip := range next.vips {
 		if vip.IsValid() && vip != previous.vips[i] {
-			errs = append(errs, c.maps.Rivals.Put(uint32(i), &bpfRival{}))
+			errs = append(errs, c.claimLog.acknowledgeAll(uint32(i)))
 		}
 	}
 	return errors.Join(errs...)

@@ -27,6 +27,7 @@ const firstEntry uint32 = 0
 type Dataplane struct {
 	committer
 	attacher
+	claims claimLog
 
 	// These do not change once the dataplane is made.
 	spec     *ebpf.CollectionSpec // without its programs
@@ -68,10 +69,12 @@ func newDataplane() (*Dataplane, error) {
 		return nil, err
 	}
 	d := &Dataplane{spec: &mapsOnly, pinnedLayout: currentLayout}
+	d.claims = claimLog{maps: &d.maps}
 	d.committer = committer{
 		spec:        d.spec,
 		maps:        &d.maps,
 		live:        &d.live,
+		claimLog:    &d.claims,
 		netnsCookie: cookie,
 		rowSets:     map[uint32]*ebpf.Map{},
 		maxFlows:    MaxFlows,
@@ -121,6 +124,8 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapMemo:        &m.Memo,
 		bpfMapOpenings:    &m.Openings,
 		bpfMapReasons:     &m.Reasons,
+		bpfMapRivalAcks:   &m.RivalAcks,
+		bpfMapRivalCounts: &m.RivalCounts,
 		bpfMapRivals:      &m.Rivals,
 		bpfMapRowSets:     &m.RowSets,
 		bpfMapSteerings:   &m.Steerings,

@@ -86,10 +86,12 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 		Counters: new(Counters),
 	}
 
-	rivals, err := d.Rivals()
+	// Rivals would let the next Acknowledge forget claims that only this dump has seen.
+	readings, err := d.claims.readPending(live.vips)
 	if err != nil {
 		return Dump{}, err
 	}
+	rivals := rivalsIn(readings)
 	dump.Rivals = []RivalDump{}
 	dump.VIPs = each(t.VIPs, func(vip table.VIP) VIPDump {
 		rival, claimed := rivals[vip.Address]

@@ -1,8 +1,6 @@
 package loader
 
 import (
-	"fmt"
-	"net/netip"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,38 +36,4 @@ func (d *Dataplane) EchoReply(probe Probe) (EchoReply, error) {
 		AgentPresent: raw.AgentPresent != 0,
 		Connections:  raw.Connections,
 	}, err
-}
-
-// A Rival is another machine that claimed a VIP.
-type Rival struct {
-	MAC table.MAC `json:"mac"`
-	// Yielded means that no agent was present, so the dataplane stopped answering for the VIP.
-	Yielded bool `json:"yielded"`
-}
-
-// Rivals returns the claims that have not been acknowledged, by VIP.
-func (d *Dataplane) Rivals() (map[netip.Addr]Rival, error) {
-	rivals := map[netip.Addr]Rival{}
-	for i, vip := range d.live.Load().vips {
-		if !vip.IsValid() {
-			continue
-		}
-		var raw bpfRival
-		if err := accessEntry(unix.BPF_MAP_LOOKUP_ELEM, d.maps.Rivals, uint32(i), &raw); err != nil {
-			return nil, fmt.Errorf("read rival claims: %w", err)
-		}
-		if raw.Seen != 0 {
-			rivals[vip] = Rival{MAC: raw.Mac.decode(), Yielded: raw.Yielded != 0}
-		}
-	}
-	return rivals, nil
-}
-
-// Acknowledge forgets the claim to a VIP. A dataplane that had yielded follows its table again.
-func (d *Dataplane) Acknowledge(vip netip.Addr) error {
-	index := d.live.Load().vips.index(vip)
-	if index < 0 {
-		return nil
-	}
-	return d.maps.Rivals.Put(uint32(index), &bpfRival{})
 }

@@ -139,6 +139,9 @@ func (d *Dataplane) downgrade() error {
 	if err != nil {
 		return err
 	}
+	if err := d.claims.lowerAcknowledgedFlags(); err != nil {
+		return err
+	}
 	released, err := down.run(d.maps.set())
 	if err != nil {
 		return err

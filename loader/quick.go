@@ -9,9 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// A quickValue has the same bytes in Go as in its map.
+type quickValue interface {
+	bpfLease | bpfEchoReply | bpfRival | bpfRivalCounts | bpfRivalAcks
+}
+
 // accessEntry looks up or updates one entry of a plain array with a raw system call. The agent makes
 // these in every probe round, and package pulse says why they bypass the scheduler.
-func accessEntry[Value bpfLease | bpfEchoReply | bpfRival](command uintptr, array *ebpf.Map, index uint32, value *Value) error {
+func accessEntry[Value quickValue](command uintptr, array *ebpf.Map, index uint32, value *Value) error {
 	// The part of union bpf_attr that these commands use, on a 64-bit machine.
 	request := struct {
 		mapFD, _   uint32

@@ -37,7 +37,7 @@ func mapSections() []mapSection {
 		{"services", []string{"tables", "row_sets"}, "backends and their shares of slots", func(to *dump, from dump) { to.Services = from.Services }, writeMapServices},
 		{"counters", []string{"backends", "reasons", "walked_syns"}, "packets by backend and by reason", func(to *dump, from dump) { to.Counters = from.Counters }, writeMapCounters},
 		{"echoes", []string{"echo_replies"}, "latest replies of other dataplanes", func(to *dump, from dump) { to.Echoes = from.Echoes }, writeMapEchoes},
-		{"rivals", nil, "other machines' claims to a VIP", func(to *dump, from dump) { to.Rivals = from.Rivals }, writeMapRivals},
+		{"rivals", []string{"rival_counts", "rival_acks"}, "other machines' claims to a VIP", func(to *dump, from dump) { to.Rivals = from.Rivals }, writeMapRivals},
 		{"heirs", nil, "backends heard of while no agent was present", func(to *dump, from dump) { to.Heirs = from.Heirs }, writeMapHeirs},
 		{"steerings", nil, "this node's own redirected connections", func(to *dump, from dump) { to.Steerings = from.Steerings }, writeMapSteerings},
 		{"flows", []string{"openings"}, "connections under NAT", func(to *dump, from dump) { to.Flows = from.Flows }, writeMapFlows},
