@@ -46,7 +46,7 @@ static __always_inline enum translation translation_in(const void *entry)
 	const __u32 status = *(const __u32 *)(entry + conntrack_offsets.status);
 	const __u8 state = *(const __u8 *)(entry + conntrack_offsets.tcp_state);
 
-	// Conntrack also makes an entry for a stray segment. Only an answer shows that a backend is behind it.
+	// Conntrack also makes an entry for an unowned segment. Only an answer shows that a backend is behind it.
 	if (!(status & IPS_DST_NAT) || !(status & IPS_SEEN_REPLY))
 		return UNTRANSLATED;
 	return state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE ? TRANSLATED_CLOSED : TRANSLATED_OPEN;

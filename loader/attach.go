@@ -32,7 +32,7 @@ type attachment struct {
 
 	mode    Mode // empty until this process has attached its programs
 	entry   int  // of the table's links, which those programs were loaded for
-	running []posting
+	running []attachedProgram
 	// retaken is when the tc program last went back to the head of the line.
 	retaken time.Time
 }
@@ -91,7 +91,7 @@ func (at *attacher) Attach(ifindex table.Ifindex, mode Mode) (changed bool, err 
 	if at.links().index(ifindex) != entry {
 		return false, fmt.Errorf("interface %d left the table while its programs were loading", ifindex)
 	}
-	running, err := at.post(changes)
+	running, err := at.install(changes)
 	if err != nil {
 		return false, explainAttach(ifindex, mode, err)
 	}
@@ -164,7 +164,7 @@ func (at *attacher) Preceded(ifindex table.Ifindex) bool {
 	defer at.mutex.Unlock()
 
 	a := at.interfaces[ifindex]
-	return a != nil && a.tc.place() != foremost
+	return a != nil && a.tc.place() != firstInLine
 }
 
 // A step names the program that a hook gets, or none.
@@ -225,7 +225,7 @@ func (at *attacher) programFor(h hook, wanted variant) (*ebpf.Program, error) {
 
 	// To get ahead on tcx is to join the line anew, where no program can be twice.
 	tcx, isTCX := h.(tcxHook)
-	if !isTCX || tcx.place() == foremost {
+	if !isTCX || tcx.place() == firstInLine {
 		return program, nil
 	}
 	running, _ := tcx.program()
@@ -245,7 +245,7 @@ func (at *attacher) preferRunning(h hook, kind variant, loaded *ebpf.Program) (*
 		return loaded, err
 	}
 	_ = loaded.Close()
-	defer at.stock.keep(kind, running)
+	defer at.cache.keep(kind, running)
 	return running.Clone()
 }
 

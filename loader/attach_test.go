@@ -37,7 +37,7 @@ func newNode(t *testing.T, clsact bool) *node {
 	return n
 }
 
-func startNode(t *testing.T, h hookup) *node {
+func startNode(t *testing.T, h attachKind) *node {
 	t.Helper()
 	n := newNode(t, h.clsact)
 	n.attach(t, h.Mode, true)
@@ -133,7 +133,7 @@ func failEachStep(t *testing.T, d *Dataplane, action func() error, betweenSteps,
 }
 
 func TestFailureAtAnyStepLeavesTheOldProgramsServing(t *testing.T) {
-	eachHookup(t, func(t *testing.T, from hookup) {
+	eachAttachKind(t, func(t *testing.T, from attachKind) {
 		n := startNode(t, from)
 		for _, to := range modes {
 			n.restart(t)
@@ -159,7 +159,7 @@ func TestFailureAtAnyStepLeavesTheOldProgramsServing(t *testing.T) {
 }
 
 func TestFailedFirstAttachmentLeavesNothing(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := newNode(t, h.clsact)
 		failEachStep(t, n.Dataplane, func() error { _, err := n.Attach(n.ifindex, h.Mode); return err }, func() {}, func() {
 			equal(t, "hooks", n.hooks(), hooks{})
@@ -206,7 +206,7 @@ func detachByForce(t *testing.T, pin string) {
 }
 
 func TestAttachRepairsWhatWasDetached(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := startNode(t, h)
 		repair := func() {
 			n.attach(t, h.Mode, true)
@@ -227,7 +227,7 @@ func TestAttachRepairsWhatWasDetached(t *testing.T) {
 }
 
 func TestAttachFollowsItsInterfaceToAnotherEntry(t *testing.T) {
-	n := startNode(t, hookup{Mode: TC})
+	n := startNode(t, attachKind{Mode: TC})
 	check(t, n.Commit(ipv4.table()))
 	view := n.table(ipv4, forwarded)
 	view.Links = append(view.Links, ipv4.table().Links...)
@@ -236,7 +236,7 @@ func TestAttachFollowsItsInterfaceToAnotherEntry(t *testing.T) {
 }
 
 func TestAPreparedAttachLoadsNothing(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := newNode(t, h.clsact)
 		// Another interface has the first entry, and this one is not yet in the table.
 		check(t, n.Commit(ipv4.table()))
@@ -245,17 +245,17 @@ func TestAPreparedAttachLoadsNothing(t *testing.T) {
 
 		for _, mode := range []Mode{h.Mode, Native, Generic} {
 			n.PrepareAttach([]Intent{{n.ifindex, mode}})()
-			prepared := len(n.stock.programs)
+			prepared := len(n.cache.programs)
 			check(t, n.Commit(view))
 			must(n.Attach(n.ifindex, mode))
 			n.expectForwarding(t)
-			equal(t, "programs loaded", len(n.stock.programs), prepared)
+			equal(t, "programs loaded", len(n.cache.programs), prepared)
 		}
 	})
 }
 
 func TestDetachExceptLeavesTheOthers(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n, other := startNode(t, h), newWire(t, "eth1")
 		view := n.table(ipv4, forwarded)
 		view.Links = append(view.Links, table.Link{Index: other.ifindex, MAC: mac(hostSelf)})
@@ -347,7 +347,7 @@ func (n *node) overtake(t *testing.T) {
 func TestOvertakenProgramGetsAheadButDoesNotFight(t *testing.T) {
 	for _, clsact := range []bool{false, true} {
 		t.Run(fmt.Sprint("clsact ", clsact), func(t *testing.T) {
-			n := startNode(t, hookup{TC, clsact})
+			n := startNode(t, attachKind{TC, clsact})
 			n.overtake(t)
 			equal(t, "order once overtaken", n.hooks().names(), "foreign xdplb_tc")
 			n.attach(t, TC, true)
@@ -369,7 +369,7 @@ func TestOvertakenProgramGetsAheadButDoesNotFight(t *testing.T) {
 }
 
 func TestClsactStaysForAFilterAddedSince(t *testing.T) {
-	n := startNode(t, hookup{TC, true})
+	n := startNode(t, attachKind{TC, true})
 	n.addForeignFilter(t, 2, unix.ETH_P_ALL)
 	check(t, Remove(n.directory))
 	equal(t, "programs", n.hooks().names(), "foreign")
@@ -401,7 +401,7 @@ func TestAttachErrorsNameTheRemedy(t *testing.T) {
 }
 
 func TestNoDescriptorLeaks(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n, cgroup := startNode(t, h), newCgroup(t)
 		check(t, n.Close())
 		// The collector would close what leaked.

@@ -53,5 +53,5 @@ func (at *attacher) close() {
 	if at.cgroup != nil {
 		at.cgroup.close()
 	}
-	at.stock.close()
+	at.cache.close()
 }

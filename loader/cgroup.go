@@ -10,7 +10,7 @@ import (
 // cgroupHooks are the programs that steer a node's own clients.
 type cgroupHooks struct {
 	hooks   []hook
-	running []posting
+	running []attachedProgram
 }
 
 // connectPrograms lists getpeername first, so that no steered socket is ever without it.
@@ -51,7 +51,7 @@ func (at *attacher) AttachConnectHook(cgroup string) (changed bool, err error) {
 			return false, err
 		}
 	}
-	running, err := at.post(steps)
+	running, err := at.install(steps)
 	if err != nil {
 		return false, fmt.Errorf("attach to cgroup %s: %w", cgroup, err)
 	}

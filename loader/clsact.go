@@ -66,15 +66,15 @@ func (h filterHook) program() (ebpf.ProgramID, error) {
 func (h filterHook) place() place {
 	all, own, _ := h.filters()
 	if len(own) == 0 {
-		return foremost
+		return firstInLine
 	}
 	switch i := slices.Index(all, netlink.Filter(own[0])); {
 	case i == 0:
-		return foremost
+		return firstInLine
 	case all[i-1].Attrs().Priority == own[0].Priority:
 		return overtaken
 	default:
-		return outranked
+		return stuckBehind
 	}
 }
 

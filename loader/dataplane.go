@@ -82,7 +82,7 @@ func newDataplane() (*Dataplane, error) {
 	d.attacher = attacher{
 		programLoader: programLoader{
 			maps:       &d.maps,
-			stock:      stock{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
+			cache:      programCache{programs: map[variant]*ebpf.Program{}, spec: weak.Make(spec)},
 			beforeStep: func() error { return nil },
 		},
 		links:      func() placement[table.Ifindex] { return d.live.Load().links },

@@ -13,7 +13,7 @@ import (
 )
 
 func TestDumpDecodesTheTable(t *testing.T) {
-	n := startNode(t, hookup{Mode: Generic})
+	n := startNode(t, attachKind{Mode: Generic})
 	service := ipv4.service(6443, ready, draining, ready)
 	view := n.table(ipv4, service)
 	check(t, n.Commit(view))

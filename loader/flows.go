@@ -115,7 +115,7 @@ func (d *Dataplane) SweepFlows(keep func(Flow) bool) error {
 		if err != nil || surplus <= 0 {
 			return err
 		}
-		return deleteWidows(flows, now)
+		return deleteUnpairedEntries(flows, now)
 	})
 }
 
@@ -164,16 +164,16 @@ func deleteFlow(flows *ebpf.Map, key bpfFlowKey, seen bpfFlowEntry, expired bool
 	}
 }
 
-// deleteWidows frees the ports of backend entries whose twin is gone, as when an agent died between two deletions.
-func deleteWidows(flows *ebpf.Map, now KernelTime) error {
+// deleteUnpairedEntries frees the ports of backend entries whose twin is gone, as when an agent died between two deletions.
+func deleteUnpairedEntries(flows *ebpf.Map, now KernelTime) error {
 	return visitEntries(flows, func(key bpfFlowKey, entry bpfFlowEntry) {
 		if entry.FromClient != 0 || KernelTime(entry.ExpiresAt) > now {
 			return
 		}
 		var twin, current bpfFlowEntry
 		err := flows.Lookup(&entry.Twin, &twin)
-		widowed := errors.Is(err, ebpf.ErrKeyNotExist) || err == nil && twin.Twin != key
-		if widowed && flows.Lookup(&key, &current) == nil && current == entry {
+		unpaired := errors.Is(err, ebpf.ErrKeyNotExist) || err == nil && twin.Twin != key
+		if unpaired && flows.Lookup(&key, &current) == nil && current == entry {
 			_ = flows.Delete(&key)
 		}
 	})

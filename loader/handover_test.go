@@ -49,7 +49,7 @@ func (l watchedLink) Detach() error {
 }
 
 func TestGettingAheadPinsTheNewLinkBeforeItDetachesTheOld(t *testing.T) {
-	n := startNode(t, hookup{Mode: TC})
+	n := startNode(t, attachKind{Mode: TC})
 	h, isTCX := n.interfaces[n.ifindex].tc.(tcxHook)
 	if !isTCX {
 		t.Skip("needs tcx")

@@ -28,9 +28,9 @@ type sharedHook interface {
 type place int
 
 const (
-	foremost  place = iota // or absent
-	overtaken              // behind one that it can get ahead of
-	outranked              // behind only such as it can't
+	firstInLine place = iota // or absent
+	overtaken                // behind one that it can get ahead of
+	stuckBehind              // behind only such as it can't
 )
 
 // openProgramOn returns the program that runs on a hook, or nil. The caller must close it.
@@ -73,16 +73,16 @@ func (at *attacher) apply(changes ...change) error {
 	return nil
 }
 
-// A posting is a program that this process put on a hook. The hook keeps it loaded.
-type posting struct {
+// An attachedProgram is one that this process put on a hook. The hook keeps it loaded.
+type attachedProgram struct {
 	hook    hook
 	program ebpf.ProgramID
 }
 
-// postings returns what runs once the changes are made.
-func postings(changes []change) (running []posting, err error) {
+// attachedAfter returns what runs once the changes are made.
+func attachedAfter(changes []change) (running []attachedProgram, err error) {
 	for _, c := range changes {
-		running = slices.DeleteFunc(running, func(earlier posting) bool { return earlier.hook == c.hook })
+		running = slices.DeleteFunc(running, func(earlier attachedProgram) bool { return earlier.hook == c.hook })
 		if c.program == nil {
 			continue
 		}
@@ -90,28 +90,28 @@ func postings(changes []change) (running []posting, err error) {
 		if err != nil {
 			return nil, err
 		}
-		running = append(running, posting{c.hook, id})
+		running = append(running, attachedProgram{c.hook, id})
 	}
 	return running, nil
 }
 
-// post applies the changes, and returns what then runs.
-func (at *attacher) post(changes []change) ([]posting, error) {
-	running, err := postings(changes)
+// install applies the changes, and returns what then runs.
+func (at *attacher) install(changes []change) ([]attachedProgram, error) {
+	running, err := attachedAfter(changes)
 	if err != nil {
 		return nil, err
 	}
 	return running, at.apply(changes...)
 }
 
-func intact(running []posting) bool {
-	return !slices.ContainsFunc(running, func(p posting) bool {
+func intact(running []attachedProgram) bool {
+	return !slices.ContainsFunc(running, func(p attachedProgram) bool {
 		id, err := p.hook.program()
 		return err != nil || id != p.program
 	})
 }
 
-func repinAll(running []posting) error {
+func repinAll(running []attachedProgram) error {
 	var errs []error
 	for _, p := range running {
 		errs = append(errs, p.hook.repin())

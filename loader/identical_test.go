@@ -15,7 +15,7 @@ import (
 func TestRestartKeepsAnIdenticalXDPProgram(t *testing.T) {
 	for _, mode := range []Mode{Native, Generic} {
 		t.Run(string(mode), func(t *testing.T) {
-			n := startNode(t, hookup{Mode: mode})
+			n := startNode(t, attachKind{Mode: mode})
 			before := n.hooks().XDP
 			n.restart(t)
 			n.attach(t, mode, true)
@@ -49,7 +49,7 @@ func TestXDPProgramThatDiffersInAnyWayIsNotIdentical(t *testing.T) {
 		},
 	}
 
-	n := startNode(t, hookup{Mode: Native})
+	n := startNode(t, attachKind{Mode: Native})
 	for name, alter := range alterations {
 		t.Run(name, func(t *testing.T) {
 			attached := n.interfaces[n.ifindex]
@@ -65,7 +65,7 @@ func TestXDPProgramThatDiffersInAnyWayIsNotIdentical(t *testing.T) {
 }
 
 func TestRestartSwapsAnotherXDPProgram(t *testing.T) {
-	n := startNode(t, hookup{Mode: Native})
+	n := startNode(t, attachKind{Mode: Native})
 	stale := must(n.loadProgram(variant{name: bpfProgXdplbXdp, link: 1}))
 	defer stale.Close()
 	check(t, n.interfaces[n.ifindex].xdp[Native].set(stale))
@@ -77,7 +77,7 @@ func TestRestartSwapsAnotherXDPProgram(t *testing.T) {
 }
 
 func TestNativeXDPTakesALaterJumboMTU(t *testing.T) {
-	n := startNode(t, hookup{Mode: Native})
+	n := startNode(t, attachKind{Mode: Native})
 	if !must(nic.Read(n.ifindex)).TakesFrags() {
 		t.Skip("needs Linux 5.18")
 	}

@@ -63,8 +63,8 @@ func pretendReleased(t *testing.T, released schema) {
 	t.Cleanup(func() { releasedSchema = actual })
 }
 
-// A migrant is a node with the connect hook, and something in every map that outlasts an agent.
-type migrant struct {
+// A migratingNode is a node with the connect hook, and something in every map that outlasts an agent.
+type migratingNode struct {
 	*node
 	cgroup string
 	state  lastingState
@@ -100,10 +100,10 @@ func mapID(m *ebpf.Map) ebpf.MapID {
 	return id
 }
 
-// startMigrant returns a node in this build's layout, without an agent.
-func startMigrant(t *testing.T, h hookup) *migrant {
+// startMigratingNode returns a node in this build's layout, without an agent.
+func startMigratingNode(t *testing.T, h attachKind) *migratingNode {
 	t.Helper()
-	m := &migrant{node: startNode(t, h), cgroup: newCgroup(t)}
+	m := &migratingNode{node: startNode(t, h), cgroup: newCgroup(t)}
 	t.Cleanup(func() { check(t, Remove(m.directory)) })
 	must(m.AttachConnectHook(m.cgroup))
 
@@ -126,7 +126,7 @@ func startMigrant(t *testing.T, h hookup) *migrant {
 }
 
 // expectServing checks what must hold at every moment, and returns the layout that is pinned.
-func (m *migrant) expectServing(t *testing.T) (layout uint32) {
+func (m *migratingNode) expectServing(t *testing.T) (layout uint32) {
 	t.Helper()
 	m.expectForwarding(t)
 	equal(t, "programs of the connect hook", len(cgroupPrograms(m.cgroup)), len(connectPrograms))
@@ -151,7 +151,7 @@ func (m *migrant) expectServing(t *testing.T) (layout uint32) {
 }
 
 // expectProgramsUse asks the kernel whether an attached program has a map of a known name that is not in the set.
-func (m *migrant) expectProgramsUse(t *testing.T, set mapSet) {
+func (m *migratingNode) expectProgramsUse(t *testing.T, set mapSet) {
 	t.Helper()
 	on := m.hooks()
 	for _, id := range slices.Concat(on.TC, cgroupPrograms(m.cgroup), []ebpf.ProgramID{on.XDP}) {
@@ -202,7 +202,7 @@ func (way direction) take(pins Pins, clsact bool, beforeStep func() error) error
 }
 
 // arrive goes the whole way, and checks that nothing is left of the other layout or of the journey.
-func (m *migrant) arrive(t *testing.T, way direction) {
+func (m *migratingNode) arrive(t *testing.T, way direction) {
 	t.Helper()
 	check(t, way.take(m.directory, m.withoutTCX, func() error { return nil }))
 	equal(t, "layout", m.expectServing(t), way.target().Version)
@@ -212,8 +212,8 @@ func (m *migrant) arrive(t *testing.T, way direction) {
 
 func TestMigrationCarriesEverythingBothWays(t *testing.T) {
 	pretendReleased(t, rearrangedSchema())
-	eachHookup(t, func(t *testing.T, h hookup) {
-		m := startMigrant(t, h)
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
+		m := startMigratingNode(t, h)
 		m.arrive(t, downgrading)
 
 		memo := must(ebpf.LoadPinnedMap(filepath.Join(m.directory.maps(), bpfMapMemo), nil))
@@ -234,7 +234,7 @@ func TestMigrationKeepsTheMapsThatAreTheSame(t *testing.T) {
 	released.Maps[bpfMapTables] = tables
 	pretendReleased(t, released)
 
-	m := startMigrant(t, hookup{Mode: TC})
+	m := startMigratingNode(t, attachKind{Mode: TC})
 	ids := func() map[string]ebpf.MapID {
 		ids := map[string]ebpf.MapID{}
 		for name := range released.Maps {
@@ -255,7 +255,7 @@ func TestMigrationKeepsTheMapsThatAreTheSame(t *testing.T) {
 
 func TestMigrationDetachesWhatItsTableDoesNotList(t *testing.T) {
 	pretendReleased(t, fewDifferences())
-	m, unlisted := startMigrant(t, hookup{Mode: TC}), newWire(t, "eth1")
+	m, unlisted := startMigratingNode(t, attachKind{Mode: TC}), newWire(t, "eth1")
 	m.restart(t)
 	listing := m.Table()
 	listing.Links = append(listing.Links, table.Link{Index: unlisted.ifindex, MAC: mac(hostSelf)})
@@ -269,9 +269,9 @@ func TestMigrationDetachesWhatItsTableDoesNotList(t *testing.T) {
 }
 
 // An interruption ends a migration before a step, and reports false if the migration had no such step.
-type interruption func(t *testing.T, m *migrant, way direction, step int) bool
+type interruption func(t *testing.T, m *migratingNode, way direction, step int) bool
 
-func interruptByError(t *testing.T, m *migrant, way direction, step int) bool {
+func interruptByError(t *testing.T, m *migratingNode, way direction, step int) bool {
 	err := way.take(m.directory, m.withoutTCX, func() error {
 		if step--; step == -1 {
 			return errInjected
@@ -284,19 +284,19 @@ func interruptByError(t *testing.T, m *migrant, way direction, step int) bool {
 	return step < 0
 }
 
-const doomedVariable = "XDPLB_LOADER_TEST_DOOMED"
+const killedVariable = "XDPLB_LOADER_TEST_KILLED"
 
-// A doomedMigration is the order for a process that kills itself on the way.
-type doomedMigration struct {
+// A killedMigration is the order for a process that kills itself on the way.
+type killedMigration struct {
 	Pins Pins
 	Way  direction
 	Step int
 }
 
-func interruptByDeath(t *testing.T, m *migrant, way direction, step int) bool {
+func interruptByDeath(t *testing.T, m *migratingNode, way direction, step int) bool {
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe")
-	order := must(json.Marshal(doomedMigration{m.directory, way, step}))
-	cmd.Env = append(os.Environ(), doomedVariable+"="+string(order))
+	order := must(json.Marshal(killedMigration{m.directory, way, step}))
+	cmd.Env = append(os.Environ(), killedVariable+"="+string(order))
 	output, err := cmd.CombinedOutput()
 	if err != nil && (cmd.ProcessState == nil || cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGKILL) {
 		t.Fatalf("%v: %s", err, output)
@@ -306,8 +306,8 @@ func interruptByDeath(t *testing.T, m *migrant, way direction, step int) bool {
 
 // That process must stay in its parent's namespaces, so it never gets to TestMain.
 func init() {
-	var order doomedMigration
-	if json.Unmarshal([]byte(os.Getenv(doomedVariable)), &order) != nil {
+	var order killedMigration
+	if json.Unmarshal([]byte(os.Getenv(killedVariable)), &order) != nil {
 		return
 	}
 	releasedSchema = sync.OnceValue(fewDifferences)
@@ -340,7 +340,7 @@ func TestMigrationSurvivesAnInterruptionAtAnyStep(t *testing.T) {
 	}{"error": {interruptByError, false}, "death": {interruptByDeath, true}} {
 		for way, back := range map[direction]direction{upgrading: downgrading, downgrading: upgrading} {
 			t.Run(fmt.Sprint(name, " ", way), func(t *testing.T) {
-				m := startMigrant(t, hookup{Mode: Native})
+				m := startMigratingNode(t, attachKind{Mode: Native})
 				m.arrive(t, back)
 				left := map[uint32]int{}
 				for step := 0; row.interrupt(t, m, way, step); step++ {

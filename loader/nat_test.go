@@ -113,8 +113,8 @@ func natMeetsTheWalk(t *testing.T, r *rig) {
 	flow.expectForwarded(t, "a try from a new holder", flow.segment.sent(other, hostSelf, markTry))
 	flow.expectReturned(t, "its answer, which still goes to the client", flow.reply())
 
-	stray := r.segment(40001, natPort)
-	r.expect(t, "a segment of no flow", stray.bytes(), givenUp(stray))
+	unowned := r.segment(40001, natPort)
+	r.expect(t, "a segment of no flow", unowned.bytes(), givenUp(unowned))
 
 	mixed := r.natService(0, underNAT, ready)
 	r.serve(t, mixed)
@@ -239,12 +239,12 @@ func natEvictsNothingForRoom(t *testing.T, r *rig) {
 }
 
 func natIsSwept(t *testing.T, r *rig) {
-	kept, expired, refused, widowed := r.establishFlow(t, 40000), r.establishFlow(t, 40001), r.establishFlow(t, 40002), r.establishFlow(t, 40003)
+	kept, expired, refused, unpaired := r.establishFlow(t, 40000), r.establishFlow(t, 40001), r.establishFlow(t, 40002), r.establishFlow(t, 40003)
 	expired.expire(t)
 	expired.expectReturned(t, "a repeated SYN+ACK, which prolongs nothing", expired.synACK())
-	widowed.expire(t)
+	unpaired.expire(t)
 	r.editEntries(t, func(flows *ebpf.Map, key bpfFlowKey, _ bpfFlowEntry) error {
-		if key.remote() != widowed.segment.from {
+		if key.remote() != unpaired.segment.from {
 			return nil
 		}
 		return flows.Delete(&key)

@@ -11,7 +11,7 @@ import (
 )
 
 func TestSuccessorAdoptsEverything(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := startNode(t, h)
 		memo, lease := Memo{Drained: true, Sysctls: map[table.Ifindex]ARPSysctls{2: {0, 1}, 7: {3, 2}}}, Lease{1, 2, 3, 0}
 		check(t, errors.Join(n.SetMemo(memo), n.SetLease(lease)))
@@ -35,7 +35,7 @@ func TestSuccessorAdoptsEverything(t *testing.T) {
 }
 
 func TestUnknownLayoutIsLeftAloneButCanBeRemoved(t *testing.T) {
-	n := startNode(t, hookup{Mode: Native})
+	n := startNode(t, attachKind{Mode: Native})
 	check(t, n.maps.Identity.Put(firstEntry, &bpfIdentity{LayoutVersion: 99}))
 	check(t, n.Close())
 	before, pins := n.hooks(), listPins(n.directory)
@@ -56,7 +56,7 @@ func TestUnknownLayoutIsLeftAloneButCanBeRemoved(t *testing.T) {
 func listPins(pins Pins) []string { return must(filepath.Glob(filepath.Join(string(pins), "*", "*"))) }
 
 func TestRemovedPinsAreNoticedAndPutBack(t *testing.T) {
-	n := startNode(t, hookup{Mode: Native})
+	n := startNode(t, attachKind{Mode: Native})
 	must(n.AttachConnectHook(newCgroup(t)))
 	pins, before := listPins(n.directory), n.hooks()
 
@@ -98,7 +98,7 @@ func TestPinRefusals(t *testing.T) {
 }
 
 func TestRemoveLeavesNothing(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := startNode(t, h)
 		for range 2 {
 			check(t, Remove(n.directory))

@@ -23,9 +23,9 @@ type variant struct {
 	frags bool
 }
 
-// A stock keeps each variant that was loaded, because the verifier can take seconds on a busy
+// A programCache keeps each variant that was loaded, because the verifier can take seconds on a busy
 // machine. It is safe for concurrent use.
-type stock struct {
+type programCache struct {
 	mutex    sync.Mutex
 	programs map[variant]*ebpf.Program
 	// The programs' specs and the kernel's types take megabytes. Loads that follow one another share
@@ -35,53 +35,55 @@ type stock struct {
 }
 
 // take returns a handle of the caller's own, or nil.
-func (s *stock) take(wanted variant) (*ebpf.Program, error) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	return s.programs[wanted].Clone()
+func (c *programCache) take(wanted variant) (*ebpf.Program, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	return c.programs[wanted].Clone()
 }
 
 // keep takes a program over, in place of any other of that variant.
-func (s *stock) keep(kind variant, program *ebpf.Program) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	_ = s.programs[kind].Close()
-	s.programs[kind] = program
+func (c *programCache) keep(kind variant, program *ebpf.Program) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	_ = c.programs[kind].Close()
+	c.programs[kind] = program
 }
 
-func (s *stock) wholeSpec() (spec *ebpf.CollectionSpec, err error) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if spec = s.spec.Value(); spec == nil {
+func (c *programCache) wholeSpec() (spec *ebpf.CollectionSpec, err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	spec = c.spec.Value()
+	if spec == nil {
 		spec, err = loadBpf()
-		s.spec = weak.Make(spec)
+		c.spec = weak.Make(spec)
 	}
 	return spec, err
 }
 
-func (s *stock) typeCache() (cache *btf.Cache) {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if cache = s.kernelTypes.Value(); cache == nil {
-		cache = btf.NewCache()
-		s.kernelTypes = weak.Make(cache)
+func (c *programCache) typeCache() (types *btf.Cache) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	types = c.kernelTypes.Value()
+	if types == nil {
+		types = btf.NewCache()
+		c.kernelTypes = weak.Make(types)
 	}
-	return cache
+	return types
 }
 
-func (s *stock) close() {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	for _, program := range s.programs {
+func (c *programCache) close() {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	for _, program := range c.programs {
 		_ = program.Close()
 	}
-	clear(s.programs)
+	clear(c.programs)
 }
 
 // A programLoader takes programs through the verifier. It is safe for concurrent use.
 type programLoader struct {
 	maps  *bpfMaps
-	stock stock
+	cache programCache
 	// beforeStep lets tests fail or hold each step of a load, an attachment or a migration.
 	beforeStep func() error
 }
@@ -91,15 +93,15 @@ func (l *programLoader) loadProgram(wanted variant) (*ebpf.Program, error) {
 	if err := l.beforeStep(); err != nil {
 		return nil, err
 	}
-	if program, err := l.stock.take(wanted); program != nil || err != nil {
+	if program, err := l.cache.take(wanted); program != nil || err != nil {
 		return program, err
 	}
 	return l.loadAfresh(wanted)
 }
 
-// loadAfresh is loadProgram without a look at the stock.
+// loadAfresh is loadProgram without a look in the cache.
 func (l *programLoader) loadAfresh(wanted variant) (*ebpf.Program, error) {
-	spec, err := l.stock.wholeSpec()
+	spec, err := l.cache.wholeSpec()
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +110,7 @@ func (l *programLoader) loadAfresh(wanted variant) (*ebpf.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer l.stock.keep(wanted, program)
+	defer l.cache.keep(wanted, program)
 	return program.Clone()
 }
 
@@ -128,7 +130,7 @@ func (l *programLoader) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant)
 	if wanted.frags {
 		spec.Programs[name].Flags |= unix.BPF_F_XDP_HAS_FRAGS
 	}
-	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}, Cache: l.stock.typeCache()}
+	options := ebpf.CollectionOptions{MapReplacements: map[string]*ebpf.Map{}, Cache: l.cache.typeCache()}
 	for name, field := range l.maps.byName() {
 		options.MapReplacements[name] = *field
 	}

@@ -13,10 +13,10 @@ import (
 // A rowSet is struct row_set in bpf/tables.h.
 type rowSet [table.Slots][table.RowLength]uint8
 
-// A lineup says which member each node index in a row set stands for, and so determines the set.
-type lineup [bpfLimitMAX_NODES]table.MemberID
+// rowMembers says which member each node index in a row set stands for, and so determines the set.
+type rowMembers [bpfLimitMAX_NODES]table.MemberID
 
-func (l layout) lineup(service *bpfService) (members lineup) {
+func (l layout) rowMembers(service *bpfService) (members rowMembers) {
 	for node, roles := range service.Roles {
 		if roles != 0 {
 			members[node] = l.nodes[node]
@@ -25,7 +25,7 @@ func (l layout) lineup(service *bpfService) (members lineup) {
 	return members
 }
 
-func (members *lineup) rows() *rowSet {
+func (members *rowMembers) rows() *rowSet {
 	var nodes []uint8
 	var ids []table.MemberID
 	for node, id := range members {
@@ -45,12 +45,12 @@ func (members *lineup) rows() *rowSet {
 // assignRowSets gives each service of the next table a row set. It reuses those of the live table
 // where they fit, and writes only sets that the live table does not use.
 func (c *committer) assignRowSets(next *bpfTable, nextLayout layout) error {
-	sets := map[lineup]uint32{}
+	sets := map[rowMembers]uint32{}
 	var taken [bpfLimitMAX_ROW_SETS]bool
 	live := c.live.Load()
 	for i := range live.raw.Services {
 		if service := &live.raw.Services[i]; service.Key != 0 {
-			sets[live.lineup(service)], taken[service.RowSet] = service.RowSet, true
+			sets[live.rowMembers(service)], taken[service.RowSet] = service.RowSet, true
 		}
 	}
 
@@ -59,7 +59,7 @@ func (c *committer) assignRowSets(next *bpfTable, nextLayout layout) error {
 		if service.Key == 0 {
 			continue
 		}
-		members := nextLayout.lineup(service)
+		members := nextLayout.rowMembers(service)
 		set, exists := sets[members]
 		if !exists {
 			set = uint32(slices.Index(taken[:], false))

@@ -36,13 +36,13 @@ func (h tcxHook) place() place {
 	own, _ := h.program()
 	line, err := link.QueryPrograms(link.QueryOptions{Target: int(h.ifindex), Attach: ebpf.AttachTCXIngress})
 	if own == 0 || err != nil || len(line.Programs) == 0 || line.Programs[0].ID == own {
-		return foremost
+		return firstInLine
 	}
 	return overtaken
 }
 
 func (h tcxHook) set(program *ebpf.Program) error {
-	if program == nil || h.place() == foremost {
+	if program == nil || h.place() == firstInLine {
 		return h.linkHook.set(program)
 	}
 	// A link can't move, so a new one goes in before the old one comes out.

@@ -82,29 +82,29 @@ func (w *wire) expectForwarding(t *testing.T) {
 	w.exchange(t, p.bytes(), func(frame []byte) bool { return slices.Equal(frame, want) })
 }
 
-// A hookup is a mode, on a kernel with or without tcx.
-type hookup struct {
+// An attachKind is a mode, on a kernel with or without tcx.
+type attachKind struct {
 	Mode
 	clsact bool
 }
 
 var (
-	modes   = []Mode{Native, Generic, TC}
-	hookups = []hookup{{Native, false}, {Generic, false}, {TC, false}, {Native, true}, {TC, true}}
+	modes       = []Mode{Native, Generic, TC}
+	attachKinds = []attachKind{{Native, false}, {Generic, false}, {TC, false}, {Native, true}, {TC, true}}
 )
 
-func (h hookup) String() string {
+func (h attachKind) String() string {
 	return string(h.Mode) + map[bool]string{true: " with clsact"}[h.clsact]
 }
 
-func eachHookup(t *testing.T, test func(*testing.T, hookup)) {
-	for _, h := range hookups {
+func eachAttachKind(t *testing.T, test func(*testing.T, attachKind)) {
+	for _, h := range attachKinds {
 		t.Run(h.String(), func(t *testing.T) { test(t, h) })
 	}
 }
 
 func TestHandshakeOverTheWire(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		d, w := create(t), newWire(t, "eth0")
 		d.withoutTCX = h.clsact
 		for _, f := range families {
@@ -146,10 +146,10 @@ func (w *wire) handshake(t *testing.T, f family, service table.Service) {
 	})
 
 	// A cookie is good only for the flow that it was made for.
-	stray := p
-	stray.from, stray.seq, stray.ackSeq = f.endpoint(hostRouter, 20001), p.seq+1, synAck.Seq+1
-	miss := stray.sent(hostSelf, hostSelf+1, markMiss).bytes()
-	w.exchange(t, stray.bytes(), func(frame []byte) bool { return slices.Equal(frame, miss) })
+	unowned := p
+	unowned.from, unowned.seq, unowned.ackSeq = f.endpoint(hostRouter, 20001), p.seq+1, synAck.Seq+1
+	miss := unowned.sent(hostSelf, hostSelf+1, markMiss).bytes()
+	w.exchange(t, unowned.bytes(), func(frame []byte) bool { return slices.Equal(frame, miss) })
 
 	p.seq, p.ackSeq = p.seq+1, synAck.Seq+1
 	w.send(t, p.bytes())
@@ -161,7 +161,7 @@ func (w *wire) handshake(t *testing.T, f family, service table.Service) {
 }
 
 func TestTaggedFramesAreLeftToTheirVLAN(t *testing.T) {
-	eachHookup(t, func(t *testing.T, h hookup) {
+	eachAttachKind(t, func(t *testing.T, h attachKind) {
 		n := startNode(t, h)
 		before := n.sent()
 		// Frames of one sender stay in order, so the second comes back after the first has been seen.
@@ -173,7 +173,7 @@ func TestTaggedFramesAreLeftToTheirVLAN(t *testing.T) {
 }
 
 func TestPriorityTagIsNoVLANUnderTC(t *testing.T) {
-	n := startNode(t, hookup{Mode: TC})
+	n := startNode(t, attachKind{Mode: TC})
 	// The kernel hides a tag from packet sockets, but not from their filters.
 	check(t, n.far.SetBPF(must(bpf.Assemble([]bpf.Instruction{
 		bpf.LoadExtension{Num: bpf.ExtVLANTagPresent},
