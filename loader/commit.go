@@ -33,7 +33,7 @@ func (c *committer) Commit(t table.Table) error {
 	defer c.mutex.Unlock()
 
 	live := c.live.Load()
-	nextLayout, err := live.layout.next(t)
+	nextLayout, err := live.next(t)
 	if err != nil {
 		return err
 	}
