@@ -8,7 +8,7 @@ import (
 
 // A TCP is a listener. While its port is Taken, Accept waits for it.
 type TCP struct {
-	*claim[*net.TCPListener]
+	*binding[*net.TCPListener]
 	address *net.TCPAddr
 	budget  *Budget
 }
@@ -16,11 +16,11 @@ type TCP struct {
 // ListenTCP listens on all addresses unless one is given. Its connections draw on the budget.
 func ListenTCP(at netip.AddrPort, budget *Budget) (*TCP, error) {
 	address := net.TCPAddrFromAddrPort(at)
-	claim, err := newClaim(tcp, at.Port(), func() (*net.TCPListener, error) { return net.ListenTCP("tcp", address) })
+	binding, err := newBinding(tcp, at.Port(), func() (*net.TCPListener, error) { return net.ListenTCP("tcp", address) })
 	if err != nil {
 		return nil, err
 	}
-	return &TCP{claim, address, budget}, nil
+	return &TCP{binding, address, budget}, nil
 }
 
 // Accept returns the next connection.
@@ -45,12 +45,12 @@ func (t *TCP) Addr() net.Addr {
 }
 
 // A UDP is a socket for datagrams. While its port is Taken, it can only send.
-type UDP struct{ *claim[*net.UDPConn] }
+type UDP struct{ *binding[*net.UDPConn] }
 
 // ListenUDP listens on all addresses unless one is given. The kernel queues up to queueSize bytes for
 // it, as far as net.core.rmem_max allows, and drops the rest.
 func ListenUDP(at netip.AddrPort, queueSize int) (*UDP, error) {
-	claim, err := newClaim(udp, at.Port(), func() (*net.UDPConn, error) {
+	binding, err := newBinding(udp, at.Port(), func() (*net.UDPConn, error) {
 		conn, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
 		if err != nil {
 			return nil, err
@@ -63,7 +63,7 @@ func ListenUDP(at netip.AddrPort, queueSize int) (*UDP, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &UDP{claim}, nil
+	return &UDP{binding}, nil
 }
 
 // Receive waits for a datagram, and returns as much of it as fits the buffer.

@@ -14,8 +14,8 @@ import (
 // retryInterval is how often a port that another process has is tried again.
 const retryInterval = 500 * time.Millisecond
 
-// A claim is a socket that is bound as soon as its port is free.
-type claim[S io.Closer] struct {
+// A binding is a socket that is bound as soon as its port is free.
+type binding[S io.Closer] struct {
 	bind   func() (S, error)
 	closed chan struct{}
 
@@ -24,56 +24,56 @@ type claim[S io.Closer] struct {
 	bound  bool
 }
 
-// newClaim fails unless the port is free or an unprivileged user has it. What root runs there may be
+// newBinding fails unless the port is free or an unprivileged user has it. What root runs there may be
 // another agent, in a container with a lock of its own.
-func newClaim[S io.Closer](p protocol, port uint16, bind func() (S, error)) (*claim[S], error) {
+func newBinding[S io.Closer](p protocol, port uint16, bind func() (S, error)) (*binding[S], error) {
 	socket, err := bind()
 	if err != nil && (!errors.Is(err, syscall.EADDRINUSE) || p.servedByRoot(port)) {
 		return nil, err
 	}
-	return &claim[S]{bind: bind, closed: make(chan struct{}), socket: socket, bound: err == nil}, nil
+	return &binding[S]{bind: bind, closed: make(chan struct{}), socket: socket, bound: err == nil}, nil
 }
 
-func (c *claim[S]) current() (socket S, bound bool) {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	return c.socket, c.bound
+func (b *binding[S]) current() (socket S, bound bool) {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	return b.socket, b.bound
 }
 
 // Taken reports whether another process has the port.
-func (c *claim[S]) Taken() bool {
-	_, bound := c.current()
+func (b *binding[S]) Taken() bool {
+	_, bound := b.current()
 	return !bound
 }
 
 // await returns the socket once it is bound, or net.ErrClosed.
-func (c *claim[S]) await() (S, error) {
+func (b *binding[S]) await() (S, error) {
 	for {
-		socket, bound := c.current()
+		socket, bound := b.current()
 		if bound {
 			return socket, nil
 		}
 		select {
-		case <-c.closed:
+		case <-b.closed:
 			return socket, net.ErrClosed
 		case <-time.After(retryInterval):
-			c.retry()
+			b.retry()
 		}
 	}
 }
 
-func (c *claim[S]) retry() {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if !c.bound && !c.isClosed() {
-		socket, err := c.bind()
-		c.socket, c.bound = socket, err == nil
+func (b *binding[S]) retry() {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	if !b.bound && !b.isClosed() {
+		socket, err := b.bind()
+		b.socket, b.bound = socket, err == nil
 	}
 }
 
-func (c *claim[S]) isClosed() bool {
+func (b *binding[S]) isClosed() bool {
 	select {
-	case <-c.closed:
+	case <-b.closed:
 		return true
 	default:
 		return false
@@ -81,15 +81,15 @@ func (c *claim[S]) isClosed() bool {
 }
 
 // Close releases the port, or ends the wait for it. A second call does nothing.
-func (c *claim[S]) Close() error {
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if c.isClosed() {
+func (b *binding[S]) Close() error {
+	b.mutex.Lock()
+	defer b.mutex.Unlock()
+	if b.isClosed() {
 		return nil
 	}
-	close(c.closed)
-	if !c.bound {
+	close(b.closed)
+	if !b.bound {
 		return nil
 	}
-	return c.socket.Close()
+	return b.socket.Close()
 }
