@@ -5,7 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/frame"
@@ -91,28 +92,26 @@ func (l *BeaconListener) PortTaken() bool { return l.socket.Taken() }
 // Run calls heard for each beacon until ctx ends.
 func (l *BeaconListener) Run(ctx context.Context, heard func(from netip.Addr, vips []netip.Addr)) error {
 	// Twice what a full cluster sends. In a storm the kernel drops the rest.
-	const batch, batchInterval = 48, 100 * time.Millisecond
+	const perSecond, burst = 480, 48
+	limiter := rate.NewLimiter(perSecond, burst)
 
 	defer context.AfterFunc(ctx, func() { _ = l.Close() })()
 	buffer := make([]byte, 1024)
-	for {
-		start := time.Now()
-		for range batch {
-			datagram, from, err := l.socket.Receive(buffer)
-			if ctx.Err() != nil {
-				return nil // The end of ctx is what cut the read short.
-			}
-			if err != nil {
-				return fmt.Errorf("receive beacons: %w", err)
-			}
-			if vips := BeaconVIPs(datagram); len(vips) > 0 {
-				heard(from.Addr(), vips)
-			} else if l.Others != nil {
-				l.Others.Hear(from.Addr(), datagram)
-			}
+	for limiter.Wait(ctx) == nil {
+		datagram, from, err := l.socket.Receive(buffer)
+		if ctx.Err() != nil {
+			break // The end of ctx is what cut the read short.
 		}
-		time.Sleep(batchInterval - time.Since(start))
+		if err != nil {
+			return fmt.Errorf("receive beacons: %w", err)
+		}
+		if vips := BeaconVIPs(datagram); len(vips) > 0 {
+			heard(from.Addr(), vips)
+		} else if l.Others != nil {
+			l.Others.Hear(from.Addr(), datagram)
+		}
 	}
+	return nil
 }
 
 // Close releases the port.

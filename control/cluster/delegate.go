@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/hashicorp/memberlist"
 	"go.uber.org/zap"
 
 	"github.com/xdplb/xdplb/control/mailbox"
@@ -13,14 +12,14 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// maxInbox is the most members whose reports can wait to be taken.
-const maxInbox = 4 * plan.MaxMembers
+// maxWaitingReports is the most authors whose reports can wait to be taken, or to be sent to one member.
+const maxWaitingReports = 4 * plan.MaxMembers
 
 // delegate is what memberlist calls, on its own goroutines.
 type delegate struct {
-	options    Options
-	broadcasts *memberlist.TransmitLimitedQueue
-	arrived    mailbox.Mailbox[struct{}]
+	options Options
+	arrived mailbox.Mailbox[struct{}]
+	onKnown func([]plan.Report) // if set, SetKnown calls it
 
 	mutex sync.Mutex
 	inbox map[table.Instance]plan.Report
@@ -28,13 +27,7 @@ type delegate struct {
 }
 
 func newDelegate(options Options) *delegate {
-	d := &delegate{options: options, arrived: mailbox.New[struct{}](), inbox: map[table.Instance]plan.Report{}}
-	d.broadcasts = &memberlist.TransmitLimitedQueue{RetransmitMult: 3, NumNodes: func() int {
-		d.mutex.Lock()
-		defer d.mutex.Unlock()
-		return len(d.known)
-	}}
-	return d
+	return &delegate{options: options, arrived: mailbox.New[struct{}](), inbox: map[table.Instance]plan.Report{}}
 }
 
 // Arrived signals that TakeReports has something.
@@ -48,11 +41,15 @@ func (d *delegate) TakeReports() []plan.Report {
 	return slices.Collect(maps.Values(d.inbox))
 }
 
-// SetKnown sets the reports that a member gets when it syncs with this one.
+// SetKnown sets the reports of the present members. A member that syncs with this one gets them, and
+// Relay picks its recipients among them.
 func (d *delegate) SetKnown(reports []plan.Report) {
 	d.mutex.Lock()
-	defer d.mutex.Unlock()
 	d.known = reports
+	d.mutex.Unlock()
+	if d.onKnown != nil {
+		d.onKnown(reports)
+	}
 }
 
 func (d *delegate) NotifyMsg(message []byte) {
@@ -85,12 +82,20 @@ func (d *delegate) receive(message []byte) error {
 func (d *delegate) deliver(reports []plan.Report) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
+	dropped := 0
 	for _, report := range reports {
 		waiting, exists := d.inbox[report.Instance]
-		if exists && report.Revision > waiting.Revision || !exists && len(d.inbox) < maxInbox {
+		switch {
+		case exists && report.Revision <= waiting.Revision: // It is no news.
+		case !exists && len(d.inbox) >= maxWaitingReports:
+			dropped++
+		default:
 			d.inbox[report.Instance] = report
 			d.arrived.Put(struct{}{})
 		}
+	}
+	if dropped > 0 {
+		d.options.Log.Warn("reports ignored, because too many are waiting", zap.Int("count", dropped))
 	}
 }
 
@@ -105,29 +110,4 @@ func (d *delegate) MergeRemoteState(state []byte, _ bool) { d.NotifyMsg(state) }
 
 func (d *delegate) NodeMeta(int) []byte { return nil }
 
-func (d *delegate) GetBroadcasts(overhead, limit int) [][]byte {
-	return d.broadcasts.GetBroadcasts(overhead, limit)
-}
-
-// gossip leaves out a message that would never fit in a datagram, and so never leave the queue.
-func (d *delegate) gossip(about table.Instance, message []byte) {
-	if len(message) <= maxDatagram {
-		d.broadcasts.QueueBroadcast(&broadcast{about.String(), message})
-		d.broadcasts.Prune(maxInbox)
-	}
-}
-
-// A broadcast replaces the queued one with its name.
-type broadcast struct {
-	name    string
-	message []byte
-}
-
-func (b *broadcast) Name() string    { return b.name }
-func (b *broadcast) Message() []byte { return b.message }
-func (b *broadcast) Finished()       {}
-
-func (b *broadcast) Invalidates(other memberlist.Broadcast) bool {
-	named, ok := other.(memberlist.NamedBroadcast)
-	return ok && named.Name() == b.name
-}
+func (d *delegate) GetBroadcasts(int, int) [][]byte { return nil }

@@ -6,7 +6,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// FuzzMessages covers all that an agent, or a caller on a visit, does with a decrypted message.
+// FuzzMessages covers all that an agent, or a caller, does with a decrypted message.
 func FuzzMessages(f *testing.F) {
 	list := ConnectionList{Instance: 1, VIP: vip4}
 	for _, seed := range [][]byte{{}, {wireVersion}, append([]byte{99}, list.encode()[1:]...), {wireVersion, 99}, encodeReports(exampleReport()), list.encode()} {
@@ -21,8 +21,19 @@ func FuzzMessages(f *testing.F) {
 		if err != nil {
 			expectPrintable(t, err.Error(), 2*maxTextSize)
 		}
-		if taken > maxInbox || taken > 0 && (err != nil || message[0] != wireVersion) {
+		if taken > maxWaitingReports || taken > 0 && (err != nil || message[0] != wireVersion) {
 			t.Errorf("%d items were taken from %q: %v", taken, message, err)
 		}
 	})
+}
+
+func TestAFullInboxIsLogged(t *testing.T) {
+	log, warnings := observeWarnings()
+	d := newDelegate(Options{Log: log})
+	for i := range maxWaitingReports + 1 {
+		d.NotifyMsg(encodeReports(reportOf(i, 1)))
+	}
+	if taken := len(d.TakeReports()); taken != maxWaitingReports || warnings.Len() != 1 {
+		t.Errorf("%d reports were taken, with the warnings %v", taken, warnings.All())
+	}
 }

@@ -4,15 +4,14 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
-	"strings"
 	"sync"
 	"time"
 )
 
 const (
-	// maxHintedJoins bounds the connections that beacons can cause at once. Members and peers don't count,
+	// maxBeaconJoins bounds the connections that beacons can cause at once. Members and peers don't count,
 	// so a storm of beacons can't crowd them out.
-	maxHintedJoins = 16
+	maxBeaconJoins = 16
 	retryAfter     = 900 * time.Millisecond
 	rejoinAfter    = 5 * time.Second
 	// forgetAttemptsAfter is also how long a failure is reported after the last attempt.
@@ -29,9 +28,9 @@ var (
 type joiner struct {
 	exchange func(netip.Addr) error
 
-	mutex    sync.Mutex
-	attempts map[netip.Addr]*attempt
-	hinted   int
+	mutex       sync.Mutex
+	attempts    map[netip.Addr]*attempt
+	beaconJoins int // the running attempts that a beacon caused
 }
 
 type attempt struct {
@@ -44,26 +43,26 @@ func newJoiner(exchange func(netip.Addr) error) *joiner {
 	return &joiner{exchange: exchange, attempts: map[netip.Addr]*attempt{}}
 }
 
-// A lead is why an address is worth an exchange.
-type lead int
+// A trigger is why an address is worth an exchange.
+type trigger int
 
 const (
-	leadMember lead = iota
-	leadPeer
-	leadBeacon
+	triggerMember trigger = iota
+	triggerPeer
+	triggerBeacon
 )
 
 // Sync exchanges reports with a known member.
-func (j *joiner) Sync(address netip.Addr) { j.start(address, leadMember) }
+func (j *joiner) Sync(address netip.Addr) { j.start(address, triggerMember) }
 
 // JoinPeer exchanges reports with one of the config's peers, unless that was tried a moment ago.
-func (j *joiner) JoinPeer(address netip.Addr) { j.start(address, leadPeer) }
+func (j *joiner) JoinPeer(address netip.Addr) { j.start(address, triggerPeer) }
 
 // FollowBeacon does the same for a beacon's sender, unless too many such exchanges are under way.
-func (j *joiner) FollowBeacon(address netip.Addr) { j.start(address, leadBeacon) }
+func (j *joiner) FollowBeacon(address netip.Addr) { j.start(address, triggerBeacon) }
 
-func (j *joiner) start(address netip.Addr, why lead) {
-	hinted := why == leadBeacon
+func (j *joiner) start(address netip.Addr, why trigger) {
+	byBeacon := why == triggerBeacon
 	j.mutex.Lock()
 	defer j.mutex.Unlock()
 	j.forget()
@@ -72,21 +71,26 @@ func (j *joiner) start(address netip.Addr, why lead) {
 	if last == nil {
 		last = new(attempt)
 	}
-	if last.running || why != leadMember && last.recent() || hinted && j.hinted >= maxHintedJoins {
+	tooSoon := why != triggerMember && last.recent()
+	tooMany := byBeacon && j.beaconJoins >= maxBeaconJoins
+	if last.running || tooSoon || tooMany {
 		return
 	}
 	last.running, j.attempts[address] = true, last
-	if hinted {
-		j.hinted++
+	if byBeacon {
+		j.beaconJoins++
 	}
 
 	go func() {
-		err := classify(j.exchange(address))
+		err := j.exchange(address)
+		if err != nil && !errors.Is(err, ErrOtherKey) {
+			err = ErrUnreachable
+		}
 		j.mutex.Lock()
 		defer j.mutex.Unlock()
 		*last = attempt{finished: time.Now(), err: err}
-		if hinted {
-			j.hinted--
+		if byBeacon {
+			j.beaconJoins--
 		}
 	}()
 }
@@ -102,18 +106,6 @@ func (j *joiner) forget() {
 	maps.DeleteFunc(j.attempts, func(_ netip.Addr, a *attempt) bool {
 		return !a.running && time.Since(a.finished) > forgetAttemptsAfter
 	})
-}
-
-// classify reads the text of an error, which is all that memberlist keeps of it.
-func classify(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case strings.Contains(err.Error(), "decrypt"):
-		return ErrOtherKey
-	default:
-		return ErrUnreachable
-	}
 }
 
 // Failures returns the nodes with which the latest exchange failed.

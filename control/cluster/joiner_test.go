@@ -15,17 +15,17 @@ func TestAStormOfBeaconsCrowdsOutNoPeerOrMember(t *testing.T) {
 			<-t.Context().Done()
 			return nil
 		})
-		for i := range 10 * maxHintedJoins {
+		for i := range 10 * maxBeaconJoins {
 			j.FollowBeacon(netip.AddrFrom4([4]byte{10, 0, 1, byte(i)}))
 		}
-		if synctest.Wait(); started.Load() != maxHintedJoins {
-			t.Errorf("beacons started %d exchanges, want %d", started.Load(), maxHintedJoins)
+		if synctest.Wait(); started.Load() != maxBeaconJoins {
+			t.Errorf("beacons started %d exchanges, want %d", started.Load(), maxBeaconJoins)
 		}
 
 		j.JoinPeer(member4)
 		j.Sync(member4.Next())
-		if synctest.Wait(); started.Load() != maxHintedJoins+2 {
-			t.Errorf("%d exchanges started with a peer and a member", started.Load()-maxHintedJoins)
+		if synctest.Wait(); started.Load() != maxBeaconJoins+2 {
+			t.Errorf("%d exchanges started with a peer and a member", started.Load()-maxBeaconJoins)
 		}
 	})
 }

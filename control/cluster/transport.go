@@ -3,6 +3,7 @@ package cluster
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/port"
 )
 
@@ -22,7 +22,10 @@ import (
 const (
 	cipherVersion       = 1
 	streamEncrypted     = 10
+	streamLengthOffset  = 1
 	streamVersionOffset = 5
+	// cipherOverhead is the version, the nonce and the tag, which the length includes.
+	cipherOverhead = 1 + 12 + 16
 )
 
 const (
@@ -34,7 +37,7 @@ const (
 
 var errNotGossip = errors.New("not a member's stream")
 
-// A transport is memberlist's access to the network. Its own would give every stranger's stream a
+// A transport is memberlist's access to the network. Its own would give every unauthenticated stream a
 // goroutine and up to 20 MiB, and every datagram 64 KiB, before looking for the key.
 type transport struct {
 	ctx    context.Context // ends with Shutdown
@@ -60,7 +63,8 @@ func newTransport(ctx context.Context, at netip.AddrPort) (*transport, error) {
 }
 
 func (t *transport) listen(at netip.AddrPort) (err error) {
-	if t.tcp, err = port.ListenTCP(at, &t.budget); err == nil {
+	t.tcp, err = port.ListenTCP(at, &t.budget)
+	if err == nil {
 		go t.accept()
 	}
 	return err
@@ -91,15 +95,23 @@ func (t *transport) accept() {
 			continue
 		}
 		select {
-		case t.streams <- &screenedStream{Conn: conn}:
+		case t.streams <- &checkedStream{Conn: conn}:
 		case <-t.ctx.Done():
 			_ = conn.Close()
 		}
 	}
 }
 
-// DialTimeout trusts the other end no more than accept does: a beacon may have named it.
 func (t *transport) DialTimeout(address string, timeout time.Duration) (net.Conn, error) {
+	stream, err := t.dial(address, timeout)
+	if err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+// dial trusts the other end no more than accept does: a beacon may have named it.
+func (t *transport) dial(address string, timeout time.Duration) (*checkedStream, error) {
 	conn, err := (&net.Dialer{Timeout: timeout}).DialContext(t.ctx, "tcp", address)
 	if err != nil {
 		return nil, err
@@ -108,7 +120,7 @@ func (t *transport) DialTimeout(address string, timeout time.Duration) (net.Conn
 	if err := conn.SetDeadline(time.Now().Add(timeout)); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
-	return &screenedStream{Conn: t.budget.Admit(conn)}, nil
+	return &checkedStream{Conn: t.budget.Admit(conn)}, nil
 }
 
 func (t *transport) WriteTo(datagram []byte, address string) (time.Time, error) {
@@ -130,37 +142,34 @@ func (t *transport) Shutdown() error {
 	return errors.Join(t.udp.Close(), t.tcp.Close())
 }
 
-// A namedTransport is a transport under one of this node's addresses. The sockets outlast it.
-type namedTransport struct {
-	*transport
-	address netip.Addr
-}
-
-func (t namedTransport) FinalAdvertiseAddr(string, int) (net.IP, int, error) {
-	return t.address.AsSlice(), int(config.GossipPort), nil
-}
-
-func (namedTransport) Shutdown() error { return nil }
-
-// A screenedStream can't be read unless it starts as a member's does.
-type screenedStream struct {
+// A checkedStream can't be read unless it starts as a member's does.
+type checkedStream struct {
 	net.Conn
-	offset int
-	err    error
+	header   [streamVersionOffset + 1]byte
+	received int
 }
 
-func (s *screenedStream) Read(buffer []byte) (int, error) {
+func (s *checkedStream) Read(buffer []byte) (int, error) {
 	size, err := s.Conn.Read(buffer)
-	differs := func(offset int, want byte) bool {
-		i := offset - s.offset
-		return i >= 0 && i < size && buffer[i] != want
+	if s.received < len(s.header) {
+		copy(s.header[s.received:], buffer[:size])
 	}
-	if differs(0, streamEncrypted) || differs(streamVersionOffset, cipherVersion) {
-		s.err = errNotGossip
+	s.received += size
+	if s.isForeign() {
+		return 0, errNotGossip
 	}
-	if s.err != nil {
-		return 0, s.err
-	}
-	s.offset += size
 	return size, err
+}
+
+func (s *checkedStream) isForeign() bool {
+	wrongType := s.received > 0 && s.header[0] != streamEncrypted
+	wrongVersion := s.received > streamVersionOffset && s.header[streamVersionOffset] != cipherVersion
+	return wrongType || wrongVersion
+}
+
+// hasReadMessage reports whether a whole encrypted message has been read, under whatever key.
+func (s *checkedStream) hasReadMessage() bool {
+	length := int64(binary.BigEndian.Uint32(s.header[streamLengthOffset:]))
+	complete := int64(s.received) >= streamVersionOffset+length
+	return !s.isForeign() && length > cipherOverhead && complete
 }

@@ -45,7 +45,7 @@ func (*replayConn) Close() error                       { return nil }
 
 // A recorder keeps what memberlist would send.
 type recorder struct {
-	namedTransport
+	memberlist.Transport
 	stream   replayConn
 	datagram []byte
 }
@@ -62,12 +62,12 @@ func genuine(t testing.TB) (datagram, stream []byte) {
 	t.Helper()
 	network, err := newTransport(t.Context(), loopback)
 	check(t, err)
-	sent := &recorder{namedTransport: namedTransport{network, loopback.Addr()}}
+	sent := &recorder{Transport: listTransport{transport: network, self: loopback}}
 	settings := memberlist.DefaultLANConfig()
 	settings.Transport, settings.SecretKey, settings.LogOutput = sent, make([]byte, 32), io.Discard
 	list, err := memberlist.Create(settings)
 	check(t, err)
-	to, message := nodeOf(exampleReport().ID), encodeReports(exampleReport())
+	to, message := nodeAt(gossipPortOf(member4)), encodeReports(exampleReport())
 	check(t, errors.Join(list.SendBestEffort(to, message), list.SendReliable(to, message), list.Shutdown(), network.Shutdown()))
 	return sent.datagram, sent.stream.written.Bytes()
 }
@@ -136,7 +136,7 @@ func TestWritingToAFrozenMemberEnds(t *testing.T) {
 
 func FuzzStreams(f *testing.F) {
 	_, stream := genuine(f)
-	if got, err := io.ReadAll(&screenedStream{Conn: &replayConn{Reader: bytes.NewReader(stream)}}); !bytes.Equal(got, stream) {
+	if got, err := io.ReadAll(&checkedStream{Conn: &replayConn{Reader: bytes.NewReader(stream)}}); !bytes.Equal(got, stream) {
 		f.Errorf("a member's stream is refused: %v", err)
 	}
 	for _, seed := range [][]byte{stream, stream[:3], withZeroAt(0, stream), withZeroAt(streamVersionOffset, stream)} {
@@ -146,7 +146,7 @@ func FuzzStreams(f *testing.F) {
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		fit := (len(stream) == 0 || stream[0] == streamEncrypted) && (len(stream) <= streamVersionOffset || stream[streamVersionOffset] == cipherVersion)
 		for _, pieces := range []io.Reader{bytes.NewReader(stream), iotest.OneByteReader(bytes.NewReader(stream))} {
-			got, err := io.ReadAll(&screenedStream{Conn: &replayConn{Reader: pieces}})
+			got, err := io.ReadAll(&checkedStream{Conn: &replayConn{Reader: pieces}})
 			if fit != (err == nil) || fit && !bytes.Equal(got, stream) || !fit && len(got) > streamVersionOffset {
 				t.Errorf("%x was read as %x: %v", stream, got, err)
 			}
