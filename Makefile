@@ -24,9 +24,9 @@ CONCURRENT := ./control/... ./lab/... ./internal/...
 SEQUENTIAL := ./loader/... ./cmd/... ./bench/... ./install ./manifests ./release
 
 # The chaos holds the agents to deadlines, so it runs apart from ./e2e, which saturates the machine.
-# The planner gets its full number of seeds only without the race detector.
+# The simulation gets its full number of seeds only without the race detector.
 test: build
-	$(STATIC) $(GO) test -count=1 ./control/plan
+	$(STATIC) $(GO) test -count=1 ./internal/simulation
 	$(STATIC) $(GO) test -count=1 -p 3 $(AS_ROOT) ./e2e/chaos $(SEQUENTIAL)
 	$(GO) test $(RACE) -count=1 $(AS_ROOT) $(CONCURRENT)
 	$(GO) test $(RACE) -count=1 $(AS_ROOT) -run '^TestConcurrent' ./loader

@@ -1,8 +1,0 @@
-//go:build !race
-
-package plan_test
-
-const (
-	defaultSeeds = 2000
-	raceDetector = false
-)

@@ -1,9 +1,0 @@
-//go:build race
-
-package plan_test
-
-// The race detector slows the simulation tenfold, so it gets less to do.
-const (
-	defaultSeeds = 200
-	raceDetector = true
-)

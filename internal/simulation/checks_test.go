@@ -1,0 +1,112 @@
+package simulation
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	monitor "github.com/xdplb/xdplb/control/backend"
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/agent"
+)
+
+// checkOwn looks at this node's backends, and counts its connections.
+func (p *process) checkOwn() {
+	backends := map[netip.AddrPort]plan.Backend{}
+	for _, entry := range p.settings().VIPs {
+		for _, service := range entry.Services {
+			key := netip.AddrPortFrom(entry.Address, service.Port)
+			backends[key] = p.describeBackend(key)
+		}
+	}
+	sockets, flows := map[netip.AddrPort]int{}, map[netip.AddrPort]int{}
+	for _, c := range p.world.connections {
+		switch {
+		case c.translator == p.kernel:
+			flows[c.service()]++
+		case c.anchor() == p.kernel:
+			sockets[c.service()]++
+		}
+	}
+	last := p.facts.Backends
+	if maps.Equal(backends, last.Backends) && maps.Equal(sockets, last.Census.Sockets) && maps.Equal(flows, last.Census.Flows) {
+		return
+	}
+	p.post(func(facts *agent.Facts) {
+		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows}}
+	})
+}
+
+func (p *process) describeBackend(service netip.AddrPort) plan.Backend {
+	server := p.kernel.backends[service.Port()]
+	switch {
+	case slices.Contains(p.state.Plan.Unlisted, service):
+		return plan.Backend{Checked: true, Unlisted: true}
+	case !server.listening:
+		return plan.Backend{Checked: true, Reason: "refused"}
+	case server.boundAway:
+		return plan.Backend{Checked: true, Healthy: server.ready, Listener: netip.AddrFrom4([4]byte{10, 9, 0, p.address.As4()[3]})}
+	default:
+		return plan.Backend{Checked: true, Healthy: server.ready, Listener: netip.IPv4Unspecified()}
+	}
+}
+
+// followChecks starts those of other machines that are new, and ends those that are no longer wanted.
+func (p *process) followChecks(wanted []plan.Check) {
+	for check := range p.checkers {
+		if !slices.Contains(wanted, check) {
+			delete(p.checkers, check)
+			p.facts.Verdicts = without(p.facts.Verdicts, check)
+		}
+	}
+	for _, check := range wanted {
+		if p.checkers[check] != nil {
+			continue
+		}
+		p.checkers[check] = &checker{process: p, check: check}
+		p.after(p.world.delay(), p.checkers[check].ask)
+		p.answeredAt[check.Target] = p.world.now
+	}
+}
+
+// A checker is control/health, at work on another machine's backend.
+type checker struct {
+	*process
+	check    plan.Check
+	timeouts int // in a row
+}
+
+func (c *checker) ask() {
+	w, target := c.world, c.check.Target
+	to := w.machineOf(target.Addr())
+	result := c.connect(to, target)
+	if result == lost || !w.asks(c.host, to.host) {
+		c.timeouts++
+		c.after(checkTimeout, func() { c.conclude(plan.Silent, 0) })
+		return
+	}
+	c.timeouts, c.answeredAt[target] = 0, w.now
+	switch {
+	case result == reset:
+		c.conclude(plan.Refused, checkInterval)
+	case to.kernel.backends[target.Port()].ready:
+		c.conclude(plan.Passed, checkInterval)
+	default:
+		c.conclude(plan.Failed, checkInterval)
+	}
+}
+
+func (c *checker) conclude(outcome plan.Outcome, pause time.Duration) {
+	if c.checkers[c.check] != c {
+		return
+	}
+	c.after(pause, c.ask)
+	before := c.facts.Verdicts[c.check].Outcome
+	forgiven := c.timeouts == 1 && before != plan.Unchecked
+	if outcome != before && !forgiven {
+		c.post(func(facts *agent.Facts) {
+			facts.Verdicts = with(facts.Verdicts, c.check, plan.Verdict{Outcome: outcome})
+		})
+	}
+}

@@ -1,0 +1,200 @@
+package simulation
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// An outcome is what became of a packet.
+type outcome int
+
+const (
+	lost outcome = iota
+	taken
+	reset
+	missed // sent back, to be tried elsewhere
+)
+
+// transmit sends one packet of a client's, which is a SYN if the connection has no owner yet. It also
+// returns the machine that answers.
+func (w *world) transmit(c *connection) (outcome, *machine) {
+	var first *machine
+	if w.unannounced[c.vip] {
+		first = w.spread(c)
+	} else {
+		first = w.nextHop(c.client, c.vip)
+	}
+	if first == nil || first.kernel == nil || !c.client.reaches(first.host) {
+		return lost, nil
+	}
+	result, at := first.receive(c)
+	if result == taken && (at.filter == filterAnswers || !at.reaches(c.client.host)) {
+		return lost, nil
+	}
+	return result, at
+}
+
+// receive is bpf/xdplb.c, for a packet that comes straight from a client.
+func (m *machine) receive(c *connection) (outcome, *machine) {
+	entry := m.entry(c.vip)
+	switch {
+	case entry == nil:
+		return m.passToStack(c), m
+	case m.translates(c):
+		return m.followFlow(c), m
+	default:
+		return m.walk(entry, c)
+	}
+}
+
+// walk is bpf/walk.h: two passes over the row, by this node's table alone.
+func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
+	service, _ := entry.Service(c.port)
+	passes := [2]table.Roles{table.Live, table.MayOwn}
+	if c.isNew() {
+		passes = [2]table.Roles{table.Ready, table.Fallback}
+	}
+
+	row := rowOf(service.Backends, c.hash, make([]table.Backend, 0, 2*table.RowLength))
+	marked := false
+	for pass, role := range passes {
+		for _, backend := range row {
+			if backend.Roles&role == 0 {
+				continue
+			}
+			station := entry.Stations[slices.IndexFunc(entry.Stations, func(s table.Station) bool { return s.Member == backend.Member })]
+			switch {
+			case backend.Member == m.kernel.table.Self:
+				if m.wants(c, pass == 1) {
+					return m.take(c, m), m
+				}
+			case c.isNew() && backend.Roles&table.NAT != 0:
+				if marked {
+					return lost, nil
+				}
+				return m.openFlow(c, station, backend.NATPort), m
+			default:
+				result, at := m.try(c, station, pass == 1)
+				if result != missed {
+					return result, at
+				}
+				marked = true
+			}
+		}
+	}
+
+	hasSuspect := slices.ContainsFunc(row, func(b table.Backend) bool { return b.Roles&(table.MayOwn|table.Live) == table.MayOwn })
+	if service.Patient && (!c.isNew() || hasSuspect) && !m.wants(c, true) {
+		return lost, nil
+	}
+	return m.passToStack(c), m
+}
+
+func (m *machine) try(c *connection, station table.Station, secondPass bool) (outcome, *machine) {
+	to := m.world.recipient(m, station.MAC, c.vip.address())
+	if to == m {
+		m.world.fail(fmt.Errorf("%s's walk loops through itself", m.name))
+	}
+	if to == nil || to.kernel == nil || !m.reaches(to.host) || m.filter == filterTries || to.filter == filterTries {
+		return lost, nil
+	}
+	switch {
+	case to.entry(c.vip) == nil:
+		return to.passToStack(c), to
+	case to.translates(c):
+		return to.followFlow(c), to
+	case to.wants(c, secondPass):
+		return to.take(c, m), to
+	case to.reaches(m.host):
+		return missed, nil
+	default:
+		return lost, nil
+	}
+}
+
+// wants is bpf/ownership.h.
+func (m *machine) wants(c *connection, secondPass bool) bool {
+	if !c.isNew() {
+		return c.owner == m.kernel && c.translator == nil
+	}
+	if secondPass {
+		return m.kernel.backends[c.port].listening
+	}
+	service, _ := m.entry(c.vip).Service(c.port)
+	return m.kernel.backends[c.port].listening && service.Accepting
+}
+
+// take gives the stack a packet that it has a socket for, which first reached the given node.
+func (m *machine) take(c *connection, first *machine) outcome {
+	if !m.kernel.routes[c.vip] {
+		return lost
+	}
+	if c.isNew() {
+		c.owner, c.forwarded = m.kernel, first != m
+	}
+	return taken
+}
+
+func (m *machine) passToStack(c *connection) outcome {
+	if m.kernel.routes[c.vip] && !m.wants(c, true) {
+		return reset
+	}
+	return m.take(c, m)
+}
+
+// openFlow and followFlow are bpf/nat.h.
+func (m *machine) openFlow(c *connection, station table.Station, port uint16) outcome {
+	to := m.world.recipient(m, station.MAC, station.Address)
+	if to == nil {
+		return lost
+	}
+	target := netip.AddrPortFrom(station.Address, port)
+	result := m.connect(to, target)
+	if result == taken {
+		c.translate(m, to, target)
+	}
+	return result
+}
+
+func (m *machine) translates(c *connection) bool {
+	return c.translator == m.kernel && m.kernel.table.Translates()
+}
+
+func (m *machine) followFlow(c *connection) outcome {
+	to := c.owner.machine
+	switch {
+	case to.kernel == nil || !m.talksWith(to.host) || c.source != m.address || c.target.Addr() != to.address:
+		return lost
+	case to.kernel != c.owner:
+		return reset
+	default:
+		return taken
+	}
+}
+
+// connect sends a SYN from this machine's own address.
+func (m *machine) connect(to *machine, target netip.AddrPort) outcome {
+	if to.kernel == nil || to.address != target.Addr() || !m.talksWith(to.host) {
+		return lost
+	}
+	server := to.kernel.backends[target.Port()]
+	if !server.listening || server.boundAway {
+		return reset
+	}
+	return taken
+}
+
+// rowOf orders backends by a rendezvous hash that, unlike table.Rows, can be asked for one slot.
+func rowOf(backends []table.Backend, hash uint64, buffer []table.Backend) []table.Backend {
+	score := func(b table.Backend) uint64 {
+		x := (hash ^ uint64(b.Member.As4()[3])*0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9
+		return (x ^ x>>29) * 0x94d049bb133111eb
+	}
+	buffer = append(buffer, backends...)
+	slices.SortFunc(buffer, func(a, b table.Backend) int { return cmp.Compare(score(a), score(b)) })
+	return buffer[:min(len(buffer), table.RowLength)]
+}
