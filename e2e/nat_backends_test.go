@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/xdplb/xdplb/control/config"
@@ -88,6 +89,22 @@ func TestNATServesOnlyHealthyAgentlessBackends(t *testing.T) {
 		s.tolerance += 3 * workload.DefaultTimeout // Only two timed-out checks tell of the death.
 	}
 	p.cutPower(p.masters[2], streams...)
+}
+
+func TestTheDeathOfARemovedBackendResetsItsClients(t *testing.T) {
+	t.Parallel()
+	p := startBalancerPair(t, "0")
+	p.serve(p.masters...)
+	p.awaitReadyMasters(p.masters...)
+	s := p.streamFrom(p.Client, fleet.API)
+	p.expectSessionsOn(p.masters, s)
+
+	for _, balancer := range p.balancers {
+		p.reconfigure(balancer, strings.Replace(agentlessConfig, "10.0.0.13, ", "", 1))
+	}
+	p.awaitSpread(p.masters[1:], s)
+	p.expectNoLoss(s)
+	p.cutPower(p.masters[0], s)
 }
 
 // A member that has handed the VIP on is tried for its flows, but must not be offered new connections.

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -12,6 +13,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
@@ -105,6 +108,41 @@ func TestAnInvalidFileIsRefusedAndTheOldConfigStays(t *testing.T) {
 	d.awaitServing(node)
 	d.expectMetric(node, "xdplb_config_valid 1")
 	d.stopWithoutLoss(s)
+}
+
+func TestARefusedReloadIsTakenOnceItsInterfaceAppears(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, fleet.Config(config.AttachTC))
+	node := d.addNodes(1)[0]
+	d.launch(node)
+	d.awaitServing(node)
+
+	labtest.Check(t, node.Configure(fleet.Config(config.AttachTC)+"  - {address: 10.7.0.10, interface: late0}\n"))
+	d.awaitWarning(node, "there is no interface")
+	labtest.Check(t, node.Do(func() error {
+		late := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "late0", Flags: net.FlagUp}, PeerName: "late1"}
+		return errors.Join(
+			netlink.LinkAdd(late),
+			netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "late1"}}),
+			netlink.AddrAdd(late, labtest.Must(netlink.ParseAddr("10.7.0.1/24"))(t)),
+		)
+	}))
+
+	status := d.awaitStatus(node, "the second VIP", func(s admin.Status) bool { return len(s.VIPs) == 2 && s.VIPs[1].Holder.IsValid() })
+	if want := (admin.Reloads{Applied: 1, Refused: 1}); status.Reloads != want {
+		t.Errorf("the reloads are %+v, want %+v", status.Reloads, want)
+	}
+}
+
+func TestMembersWhoseBackendsDifferSaySo(t *testing.T) {
+	t.Parallel()
+	const listing = "vips: [{address: 10.0.0.10, services: [{port: 6443, backends: [%s]}]}]\n"
+	d := newDeployment(t, fmt.Sprintf(listing, "10.0.0.11, 10.0.0.12"))
+	d.launch(d.addNodes(2)...)
+	d.awaitServing(d.Nodes...)
+
+	d.reconfigure(d.Nodes[0], fmt.Sprintf(listing, "10.0.0.11"))
+	d.awaitWarning(d.Nodes[1], "has another config")
 }
 
 func TestARollingConfigChangeLosesNothing(t *testing.T) {

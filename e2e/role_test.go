@@ -171,6 +171,26 @@ func TestRoleClientKeepsItsMastersThroughFailedLookupsAndRestarts(t *testing.T) 
 	}
 }
 
+func TestAMemberThatWasAClientIsHeardAgain(t *testing.T) {
+	t.Parallel()
+	d := deployment{startCluster(t, "peers: [10.0.0.11, 10.0.0.12, 10.0.0.13]\n"+fleet.Config(config.AttachTC))}
+	node := d.holder(fleet.VIP, d.Nodes...)
+	others := slices.DeleteFunc(slices.Clone(d.Nodes), func(other *fleet.Node) bool { return other == node })
+	for range 5 { // These raise its revision above any that a new agent reaches by itself.
+		d.succeed(node, "drain")
+		d.succeed(node, "undrain")
+	}
+
+	for _, role := range []string{"client", "member"} {
+		labtest.Check(t, node.StopAgent(t.Context()))
+		node.Flags = []string{"--role", role, "--priority", "200"}
+		labtest.Check(t, node.StartAgent())
+		d.awaitReady(fleet.API, d.Nodes, node)
+	}
+	d.awaitHolder(fleet.VIP, node, others...)
+	d.awaitServing(d.Nodes...)
+}
+
 func TestRoleClientKeepsItsConnectionsWhileARouteFlaps(t *testing.T) {
 	t.Parallel()
 	// Two timeouts would be as long as goneAfter, but "no route" comes at once.

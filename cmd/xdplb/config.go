@@ -89,10 +89,15 @@ type configSummary struct {
 	VIPs        int    `json:"vips"`
 	Services    int    `json:"services"`
 	Fingerprint string `json:"fingerprint"`
+	// ReleasedFingerprint is what a member of the first release shows for the same file, where that differs.
+	ReleasedFingerprint string `json:"releasedFingerprint,omitempty"`
 }
 
 func summarizeConfig(cfg config.Config) configSummary {
 	summary := configSummary{VIPs: len(cfg.VIPs), Fingerprint: cfg.Fingerprint()}
+	if released := cfg.ReleasedFingerprint(); released != summary.Fingerprint {
+		summary.ReleasedFingerprint = released
+	}
 	for _, vip := range cfg.VIPs {
 		summary.Services += len(vip.Services)
 	}

@@ -136,8 +136,9 @@ func (e *exam) compare(about topic, report plan.Report) (findings []Finding) {
 	if !report.ID.IsValid() {
 		return nil
 	}
-	if own := cmp.Or(e.status.Config, e.config.Fingerprint()); report.Config != own {
-		findings = append(findings, about.warning("it has another config: %s, here %s", report.Config, own).
+	theirs, own := cmp.Or(report.ConfigFull, report.Config), cmp.Or(e.status.Config, e.config.Fingerprint())
+	if !e.sameConfig(theirs, own) {
+		findings = append(findings, about.warning("it has another config: %s, here %s", theirs, own).
 			remedy("compare `xdplb config print` on both, and give all members the same"))
 	}
 	if own := cmp.Or(e.status.Version, version.String()); report.Version != own {
@@ -145,4 +146,10 @@ func (e *exam) compare(about topic, report plan.Report) (findings []Finding) {
 			remedy("finish the upgrade, one member at a time"))
 	}
 	return findings
+}
+
+// sameConfig compares two fingerprints, either of which may be the first release's for the config at hand.
+func (e *exam) sameConfig(a, b string) bool {
+	ofThisConfig := []string{e.config.Fingerprint(), e.config.ReleasedFingerprint()}
+	return a == b || slices.Contains(ofThisConfig, a) && slices.Contains(ofThisConfig, b)
 }

@@ -71,7 +71,7 @@ func (e *exam) loadConfig(source config.Source) []Finding {
 	cfg, err := source.Load()
 	if err == nil {
 		e.config = cfg
-		if e.status.Agent && e.status.Config != cfg.Fingerprint() {
+		if e.status.Agent && !e.sameConfig(e.status.Config, cfg.Fingerprint()) {
 			return []Finding{about.warning("the agent runs with config %s, and this command was given %s", e.status.Config, cfg.Fingerprint()).
 				remedy("pass the agent's own --config and flags; if these are they, its log says why it refused the change")}
 		}

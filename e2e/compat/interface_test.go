@@ -72,10 +72,15 @@ func TestInterfaceKeepsTheMeaningOfConfigFiles(t *testing.T) {
 	for _, file := range files {
 		for _, command := range []string{"check", "print"} {
 			name := filepath.Join("config", strings.TrimSuffix(filepath.Base(file), "yaml")+command+".json")
-			labtest.Check(t, matchFixture(name, jsonFacts(everyValue), runHere(t, binary, "config", command, "--config", file, "-o", "json")))
+			output := runHere(t, binary, "config", command, "--config", file, "-o", "json")
+			// The release's fingerprint wrongly left out `backends`, and is now given beside the right one.
+			output = correctedFingerprint.ReplaceAllString(output, `"fingerprint"`)
+			labtest.Check(t, matchFixture(name, jsonFacts(everyValue), output))
 		}
 	}
 }
+
+var correctedFingerprint = regexp.MustCompile(`"fingerprint": "\w+",\s+"releasedFingerprint"`)
 
 func TestInterfaceKeepsCommandsAndFlags(t *testing.T) {
 	binary := subject(t)
