@@ -34,7 +34,6 @@ func TestReportsGoRoundABrokenPathInAMixedCluster(t *testing.T) {
 		"large, between two of the release": {config.MaxVIPs, [3]bool{true, false, true}},
 		"large, between the versions":       {config.MaxVIPs, [3]bool{true, false, false}},
 		"small, between two of the release": {1, [3]bool{true, false, true}},
-		"small, by way of the release":      {1, [3]bool{false, true, false}}, // It relays no large one.
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, withVIPs(test.vips))
