@@ -50,6 +50,7 @@ type Agent struct {
 	id       table.MemberID
 
 	state       *State // the latest that the followers have
+	committed   table.Table
 	lastUpkeep  time.Time
 	published   plan.Revision
 	advertising error
@@ -67,13 +68,14 @@ func New(now time.Time, start Start, parts Parts) (*Agent, error) {
 		start.Lease.Revision = max(start.Lease.Revision, uint64(time.Duration(parts.Kernel.Now()).Microseconds()))
 	}
 	a := &Agent{
-		parts:    parts,
-		planner:  plan.New(now, start.Settings.Config, start.Identity, start.Table, plan.Revision(start.Lease.Revision)),
-		observer: observer{kernel: parts.Kernel, prober: parts.Prober},
-		lease:    start.Lease,
-		settings: start.Settings,
-		id:       start.Identity.ID,
-		state:    new(State),
+		parts:     parts,
+		planner:   plan.New(now, start.Settings.Config, start.Identity, start.Table, plan.Revision(start.Lease.Revision)),
+		observer:  observer{kernel: parts.Kernel, prober: parts.Prober},
+		lease:     start.Lease,
+		settings:  start.Settings,
+		id:        start.Identity.ID,
+		state:     new(State),
+		committed: start.Table,
 	}
 	a.lease.EchoToken = parts.Prober.Token()
 	return a, parts.Kernel.SetLease(a.lease)
@@ -153,10 +155,12 @@ func (a *Agent) takeReports(now time.Time) (news bool) {
 // apply promises nothing before it is true: the table comes first, then the lease, the report and the
 // advertisements. The plan itself holds back whatever needs the routes, until those are acknowledged.
 func (a *Agent) apply(next plan.Plan, seen plan.Observations, facts Facts) error {
-	if !a.state.Plan.Settled || !next.Table.Equal(a.state.Plan.Table) {
-		if err := a.parts.Kernel.Commit(next.Table); err != nil {
+	wanted := withDeparting(next.Table, a.committed, facts.Routed)
+	if !a.state.Plan.Settled || !wanted.Equal(a.committed) {
+		if err := a.parts.Kernel.Commit(wanted); err != nil {
 			return fmt.Errorf("update the dataplane: %w", err)
 		}
+		a.committed = wanted
 	}
 	for vip := range seen.Rivals {
 		if err := a.parts.Kernel.Acknowledge(vip); err != nil {

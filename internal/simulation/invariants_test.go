@@ -40,7 +40,7 @@ func (p *process) checkReport(report plan.Report) {
 	for _, part := range report.VIPs {
 		v := vipAt(part.VIP)
 		entry, inTable := k.table.VIP(part.VIP)
-		if part.Active != inTable || part.Claim.Held != entry.Holder {
+		if part.Active && !inTable || part.Claim.Held != entry.Holder {
 			p.world.fail(fmt.Errorf("%s's report on %s is ahead of its table", p.name, v))
 		}
 		for _, service := range part.Services {

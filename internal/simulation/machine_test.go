@@ -143,12 +143,12 @@ func (m *machine) candidate(v vip) bool {
 	return m.member() && reportOn(m.kernel.report, v).Candidate
 }
 
-// candidateForAll reports whether it is one for every VIP that is announced.
+// candidateForAll reports whether it is one for every VIP that it announces.
 func (m *machine) candidateForAll() bool {
 	for v := range m.world.vips {
-		if !m.world.unannounced[v] && !m.candidate(v) {
+		if m.vipConfig(v).Announce && !m.candidate(v) {
 			return false
 		}
 	}
-	return true
+	return m.member()
 }

@@ -20,6 +20,8 @@ const inspectionInterval = 1500 * time.Millisecond
 // reconcilers are internal/reconcile. Each has at most one call to the kernel under way.
 type reconcilers struct {
 	attaching, routing bool
+	// routed says that this agent has set the routes at least once.
+	routed bool
 }
 
 // Follow is that of every source and reconciler. It runs inside the step, so it only starts their work.
@@ -43,6 +45,7 @@ func (*process) Describe(*admin.Status) {}
 func (p *process) startReconcilers() {
 	p.attach()
 	p.facts.Attached = map[table.Ifindex]loader.Mode{linkIndex: loader.TC}
+	p.facts.Routed = reconcile.RoutesOf(p.kernel.table)
 	p.every(inspectionInterval, inspectionInterval, p.inspectAttachments)
 }
 
@@ -75,7 +78,7 @@ func (p *process) followRoutes() {
 		return
 	}
 	wanted := reconcile.RoutesOf(p.state.Plan.Table)
-	if p.facts.Routed != nil && maps.Equal(wanted, p.facts.Routed) {
+	if p.routed && maps.Equal(wanted, p.facts.Routed) {
 		return
 	}
 	p.routing = true
@@ -85,7 +88,7 @@ func (p *process) followRoutes() {
 	}
 	p.viaNetlink(func() {
 		p.setRoutes(wanted)
-		p.routing = false
+		p.routing, p.routed = false, true
 		acknowledge()
 	})
 }

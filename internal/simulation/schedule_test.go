@@ -24,6 +24,7 @@ func (w *world) assemble() {
 			listed = true
 		}
 	}
+	w.settings = settings
 	for _, name := range members {
 		priority := 100
 		if mixed {
@@ -150,6 +151,9 @@ func (w *world) someSetting(m *machine) string {
 		if len(entry.Services[0].Backends) > 0 && w.chance(0.5) {
 			return fmt.Sprintf("%s.backends=%s", vip(v), w.someBackends())
 		}
+	}
+	if w.vips > 1 && w.chance(0.3) {
+		return pick(w, "vips=1", w.settings)
 	}
 	return pick(w, "ports=6443,80", "ports=80", "ports=6443", "priority=0", "priority=100", "priority=150")
 }

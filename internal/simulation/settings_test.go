@@ -77,10 +77,10 @@ func (w *world) set(cfg *config.Config, setting string) {
 	}
 }
 
-// setVIPCount drops the last VIPs, or adds copies of the first.
+// setVIPCount drops the last VIPs, or adds some with the default settings.
 func (w *world) setVIPCount(cfg *config.Config, count vip) {
 	for v := vip(len(cfg.VIPs)); v < count; v++ {
-		added := cfg.VIPs[0]
+		added := defaultConfig().VIPs[0]
 		added.Address = v.address()
 		cfg.VIPs = append(cfg.VIPs, added)
 	}

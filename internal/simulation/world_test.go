@@ -44,6 +44,9 @@ type world struct {
 	// vips is how many the machine with the most has had, and focus the one that a script is talking about.
 	vips, focus vip
 
+	// settings are those that a random cluster began with.
+	settings string
+
 	// published has every report ever sent, to be replayed.
 	published   []plan.Report
 	activity    activity
