@@ -29,10 +29,11 @@ type checked struct {
 	// inherited says that it is in the adopted table, and stands in while a name can't be looked up.
 	inherited bool
 
-	verdict     Verdict
-	silentSince time.Time // zero while it answers
-	reach       reach
-	paths       pathFinder
+	verdict  Verdict
+	listened bool // when it last answered
+	silence  silence
+	reach    reach
+	paths    pathFinder
 }
 
 func (c *checked) compare(other *checked) int {
@@ -56,7 +57,8 @@ func (a *agentless) list(now time.Time, service config.Service, address netip.Ad
 	return c
 }
 
-func (a *agentless) observe(at *moment, from origin, goneAfter time.Duration, isMember func(netip.Addr) bool) {
+// follow brings them into line with the lists and the checks.
+func (a *agentless) follow(at *moment, from origin, isMember func(netip.Addr) bool) {
 	for _, c := range a.all {
 		_, configured := serviceOn(from.config, c.service.Port)
 		complete := at.Listings[serviceKey(from.config, c.service.Port)].Complete
@@ -76,34 +78,69 @@ func (a *agentless) observe(at *moment, from origin, goneAfter time.Duration, is
 	})
 
 	for _, c := range a.all {
-		wasGone := c.reach == reachGone
-		c.judge(at, goneAfter)
-		if c.reach == reachGone && !wasGone {
-			a.dead = append(a.dead, c.target())
-		}
 		c.paths.choose(at, from, c.station())
+		// The last verdict stands while a changed check has none yet, which makes a reload unnoticeable.
+		verdict := at.Verdicts[checkOf(c.service, c.address)]
+		if verdict.Outcome != Unchecked {
+			c.verdict = verdict
+		}
+		c.verdict.Unanswered = c.verdict.Unanswered || verdict.Unanswered
 	}
 }
 
-func (c *checked) judge(at *moment, goneAfter time.Duration) {
-	// The last verdict stands while a changed check has none yet, which makes a reload unnoticeable.
-	c.verdict = cmp.Or(at.Verdicts[checkOf(c.service, c.address)], c.verdict)
-	switch c.verdict.Outcome {
-	case Passed, Failed, Refused:
-		c.reach, c.silentSince = reachLive, time.Time{}
-		return
-	case Unchecked:
-		return
-	case Unroutable:
-		c.silentSince = cmp.Or(c.silentSince, at.now)
-	case Silent:
-		// Two SYNs were lost, and the check's timeout lies between them.
-		c.silentSince = cmp.Or(c.silentSince, at.now.Add(-c.service.Check.Timeout))
+// judge gives each its verdict, and reports whether the silence of one can't be counted. A failed check means
+// no new connections. It is silence, by every means of asking, that makes a backend Gone.
+func (a *agentless) judge(h hearing, memberServes func(port uint16) bool) (unwitnessed bool) {
+	for _, c := range a.all {
+		if !c.verdict.Unanswered {
+			c.silence = silence{}
+		} else if c.reach != reachGone {
+			witnessed := a.witnesses(h, c, memberServes(c.service.Port))
+			c.silence.count(h, c.address, witnessed)
+			unwitnessed = unwitnessed || !witnessed && c.reach == reachSuspect && !c.former
+		}
+
+		switch outcome := c.verdict.Outcome; {
+		case outcome == Passed, outcome == Failed, outcome == Refused:
+			c.reach, c.listened = reachLive, outcome != Refused
+		case !c.silence.isFatal(h):
+			c.reach = reachSuspect
+		case c.reach != reachGone:
+			c.reach, a.dead = reachGone, append(a.dead, c.target())
+		}
 	}
-	c.reach = reachSuspect
-	if at.now.Sub(c.silentSince) >= goneAfter {
-		c.reach = reachGone
+	return unwitnessed
+}
+
+// witnesses reports whether a backend's silence is its own. When all of a service's fall silent together, what
+// has failed is more likely the way to them, and their clients would have nowhere else to go.
+func (a *agentless) witnesses(h hearing, silent *checked, memberServes bool) bool {
+	alone := true
+	for _, other := range a.all {
+		if other != silent && other.service.Port == silent.service.Port && !other.former && other.reach != reachGone {
+			alone = false
+			if h.answers(other.address) || h.at.assumeWitness {
+				return true
+			}
+		}
 	}
+	return (alone || memberServes) && h.witnesses(true)
+}
+
+// lifeQueries asks after those that are falling silent, and after the rest of their services.
+func (a *agentless) lifeQueries(from Segment) (queries []LifeQuery) {
+	var ports []uint16
+	for _, c := range a.all {
+		if c.verdict.Unanswered && c.reach != reachGone {
+			ports = appendNew(ports, c.service.Port)
+		}
+	}
+	for _, c := range a.all {
+		if c.reach != reachGone && slices.Contains(ports, c.service.Port) {
+			queries = append(queries, LifeQuery{Address: c.address, Link: from.Link.Index, Target: c.target()})
+		}
+	}
+	return queries
 }
 
 func (a *agentless) checks() (checks []Check) {
@@ -139,11 +176,12 @@ func (a *agentless) backends() (backends []backend) {
 		switch c.verdict.Outcome {
 		case Passed:
 			report.Status, report.Cause = StatusReady, ""
-		case Failed:
-			report.Status = StatusListening
 		case Unchecked:
 			report.Cause = CauseUnchecked
 		default:
+			if c.listened {
+				report.Status = StatusListening
+			}
 		}
 		report.Reason = report.Cause.words(c.verdict.Reason)
 		judged := verdict{reach: c.reach, current: c.reach == reachLive}

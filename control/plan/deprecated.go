@@ -36,7 +36,8 @@ func (p *Planner) withListings(seen Observations) Observations {
 			key, listing := netip.AddrPortFrom(vip.Address, service.Port), Listing{Complete: true}
 			for _, backend := range seen.Listed[key] {
 				listing.Addresses = append(listing.Addresses, backend.Member.Addr)
-				seen.Verdicts[checkOf(service, backend.Member.Addr)] = Verdict{Outcome: outcomeOf(backend), Reason: backend.Reason}
+				outcome := outcomeOf(backend)
+				seen.Verdicts[checkOf(service, backend.Member.Addr)] = Verdict{Outcome: outcome, Reason: backend.Reason, Unanswered: outcome == Silent}
 			}
 			seen.Listings[key] = listing
 		}

@@ -17,8 +17,8 @@ const (
 	// Unacknowledged lasts until every member knows this one, so that none would reset its connections, and
 	// its routes are in place. Meanwhile it takes no connection and no VIP.
 	Unacknowledged Doubt = "unacknowledged"
-	// Rejoining follows a time without carrier, or a stall in which the VIP was taken. Until it has seen who
-	// is there, the node draws no clients.
+	// Rejoining follows a time without carrier, a stall in which the VIP was taken, or a stand-in's time
+	// alone. Until it has seen who is there, the node draws no clients.
 	Rejoining Doubt = "rejoining"
 	// Discovering follows a start or an absence, in which a member may have joined unseen.
 	Discovering Doubt = "discovering"
@@ -31,6 +31,8 @@ const (
 	Announcing Doubt = "announcing"
 	// PeerSuspect says that a member is silent, and may own connections all the same.
 	PeerSuspect Doubt = "peer suspect"
+	// Unwitnessed says that a machine is silent, and that this node hears too little else to count that against it.
+	Unwitnessed Doubt = "unwitnessed"
 	// ReportMissing says that a member has said something, or hears somebody, that this node knows nothing of.
 	ReportMissing Doubt = "report missing"
 	// FlowsElsewhere says that another holder has connections that this node can't deliver.

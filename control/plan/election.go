@@ -31,12 +31,37 @@ type bid struct {
 	fitness   int
 	priority  config.Priority
 	claim     Claim
+	anchored  bool
+}
+
+func bidOf(member *Report, vip *VIPReport) bid {
+	return bid{member.ID, vip.Candidate, vip.Fitness, member.Priority, vip.Claim, vip.Anchored}
+}
+
+// anchoredFitness outweighs a drain, and so any priority. As fitness it binds members of every version.
+const anchoredFitness = 2
+
+// claimIn returns this node's report with its present claim. A stand-in is never anchored: the connections
+// of the holder that it stands in for are older, and more.
+func (e *election) claimIn(report VIPReport, tied, anchored bool) *VIPReport {
+	report.Claim, report.Tied = e.claim, e.claim.Held && tied
+	report.Anchored = report.Tied && anchored && !e.claim.StandIn
+	if report.Anchored {
+		report.Fitness += anchoredFitness
+	}
+	return &report
 }
 
 // beats reports whether b's member should rather hold the VIP than the other.
 func (b bid) beats(other bid) bool {
+	// A later term began on evidence of the earlier holder's death, whose connections were then reset.
+	var succession int
+	if b.anchored && other.anchored {
+		succession = cmp.Compare(b.claim.Term, other.claim.Term)
+	}
 	return cmp.Or(
 		compareBool(b.candidate, other.candidate),
+		succession,
 		cmp.Compare(b.fitness, other.fitness),
 		cmp.Compare(b.priority, other.priority),
 		compareBool(b.claim.Held, other.claim.Held),
@@ -63,7 +88,7 @@ func (ps *peers) bids() (best, holder bid) {
 		if !p.current {
 			continue
 		}
-		b := bid{p.id(), p.vip.Candidate, p.vip.Fitness, p.record.report.Priority, p.vip.Claim}
+		b := bidOf(p.record.report, p.vip)
 		if b.beats(best) {
 			best = b
 		}
@@ -80,9 +105,14 @@ func (e *election) run(now time.Time, self bid, members *peers, allowed rules) {
 	}
 	best, holder := members.bids()
 
+	// Only its echoes are lost, so it can go on serving its connections, which nobody else can.
+	anchoredElsewhere := members.any(func(p *peer) bool { return p.showsLife && p.vip.Anchored })
+	// An anchored holder lets go only for a claim that it knows to be the latest.
+	outbid := e.claim.Held && holder.claim.Held && holder.beats(self) && !(self.anchored && members.any((*peer).holdsOnOldWord))
+
 	var wait time.Duration
 	var entitled bool
-	if !e.claim.Held && self.candidate && allowed.mayClaim {
+	if !e.claim.Held && self.candidate && allowed.mayClaim && !anchoredElsewhere {
 		wait, entitled = e.entitlement(now, self, best, holder, members)
 	}
 	if !entitled {
@@ -92,7 +122,7 @@ func (e *election) run(now time.Time, self bid, members *peers, allowed rules) {
 	}
 
 	switch {
-	case !allowed.mayHold, e.claim.Held && holder.claim.Held && holder.beats(self):
+	case !allowed.mayHold, outbid, e.claim.StandIn && anchoredElsewhere:
 		e.claim = Claim{}
 	case entitled && now.Sub(e.entitledSince) >= wait:
 		e.claim = Claim{Held: true, Term: e.highestTerm, StandIn: true}
@@ -127,6 +157,8 @@ func (e *election) entitlement(now time.Time, self, best, holder bid, members *p
 	// The best candidate may have missed that announcement, and be waiting still.
 	return exchangeTime, displaced && !restarting
 }
+
+func (p *peer) holdsOnOldWord() bool { return p.holdsWithAgent() && p.behind }
 
 func (p *peer) isRestartingHolder(now time.Time) bool {
 	claims := p.vip.Claim.Held && p.hasFlows() && !p.record.leftUnheard(now)

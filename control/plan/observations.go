@@ -25,7 +25,7 @@ type Observations struct {
 	// Signs has the latest answer to each of the Queries, by address.
 	Signs map[netip.Addr]Sign
 	// Witnessed has when something other than a member or a backend last answered on each interface that
-	// WitnessesOn lists: its gateway, or failing that a neighbour.
+	// WitnessesOn lists: its gateway, or failing that a neighbour. If it is nil, the network is taken to work.
 	Witnessed map[table.Ifindex]time.Time
 	// Listed has the other machines that a service names as its backends, as this node's checks find them.
 	//

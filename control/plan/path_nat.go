@@ -30,10 +30,7 @@ func (nat) refusal(b backend) Cause {
 func (n nat) place(b backend, roles table.Roles) table.Backend {
 	placed := table.Backend{Member: b.member.ID}
 	if b.Status.listens() && n.refusal(b) == "" {
-		placed.Roles, placed.NATPort = table.NAT, b.Target.Port()
-		if b.reach == reachLive {
-			placed.Roles |= roles & (table.Ready | table.Fallback)
-		}
+		placed.Roles, placed.NATPort = table.NAT|roles&(table.Ready|table.Fallback), b.Target.Port()
 	}
 	if b.stillTried {
 		placed.Roles |= table.MayOwn

@@ -28,20 +28,43 @@ type peer struct {
 	verdict
 	// shadowed marks an instance that has made way for another with the same ID.
 	shadowed bool
-	paths    pathFinder
-	reviewed sighting // at the last settled step
+	// showsLife says that it is Suspect, and yet its kernel answers other questions than echoes.
+	showsLife bool
+	paths     pathFinder
+	reviewed  sighting // at the last settled step
 }
 
 // A contact is the history of one member's echoes on one VIP's segment.
 type contact struct {
-	probed      bool // replies from before that were meant for another instance
-	answered    bool // ever
-	misses      int
-	silence     time.Duration
-	roundTrip   time.Duration
+	probed    bool // replies from before that were meant for another instance
+	answered  bool // ever
+	misses    rounds
+	silence   silence
+	roundTrip time.Duration
+	// slowest follows the round trip up at once, and down slowly. lag is the whole rounds in it.
+	slowest     time.Duration
+	lag         rounds
 	connections int
 	// superseded says that another instance answers in its place: the machine has rebooted.
 	superseded bool
+}
+
+func (c *contact) hear(echo Echo, t timers) {
+	slowest := min(max(echo.RoundTrip, c.slowest-c.slowest/16), t.goneAfter/2)
+	*c = contact{
+		probed: true, answered: true, connections: echo.Connections,
+		roundTrip: echo.RoundTrip, slowest: slowest, lag: rounds(slowest / t.round),
+	}
+}
+
+func (c *contact) missedTooMany() bool { return c.misses >= missesToSuspect+c.lag }
+
+// echoesDue is how many to send in this round. Loss must not pass for a death, so a miss is followed by many.
+func (c *contact) echoesDue() int {
+	if c.misses > 0 && c.misses < missesToSuspect {
+		return echoesAfterMiss
+	}
+	return 1
 }
 
 // A verdict is all that the table takes from a machine's echoes or checks.
@@ -60,6 +83,7 @@ func (p *peer) isAt(address netip.Addr) bool {
 	return p.reach != reachGone && (p.vip.Address == address || p.id().Addr == address)
 }
 
+func (p *peer) isLive() bool         { return p.reach == reachLive }
 func (p *peer) isSuspect() bool      { return p.reach == reachSuspect }
 func (p *peer) isCandidate() bool    { return p.current && p.vip.Candidate }
 func (p *peer) holdsWithAgent() bool { return p.current && p.vip.Claim.Held }
@@ -70,10 +94,22 @@ func (p *peer) mayNotKnowUs() bool   { return p.isSuspect() || p.current && !p.h
 // testable reports whether a probe that it leaves unanswered would say something about the path.
 func (p *peer) testable() bool { return p.reach == reachLive && p.vip.Active && !p.behind }
 
-// vouchesFor reports whether it hears a member that this node does not. A report that has yet to arrive
-// might say so, which is enough to put a death off but not to undo one.
-func (p *peer) vouchesFor(silent *peer, wasGone bool) bool {
-	return p.current && (p.behind && !wasGone || slices.Contains(p.vip.Hears, silent.record.report.Instance))
+// vouchesFor reports whether it hears a member that this node does not.
+func (p *peer) vouchesFor(silent *peer) bool {
+	return p.current && slices.Contains(p.vip.Hears, silent.record.report.Instance)
+}
+
+// fallingSilent reports whether it has missed more than loss explains, and is not yet Gone.
+func (p *peer) fallingSilent() bool {
+	return p.reach != reachGone && p.misses >= missesToSuspect-1+p.lag
+}
+
+func (p *peer) lifeQuery(from Segment) LifeQuery {
+	query := LifeQuery{Address: p.vip.Address, Link: from.Link.Index, MAC: p.vip.MAC}
+	if targets := p.targets(netip.Addr{}); len(targets) > 0 {
+		query.Target = targets[0]
+	}
+	return query
 }
 
 func (p *peer) station() station {

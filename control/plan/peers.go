@@ -30,6 +30,14 @@ func (ps *peers) includes(address netip.Addr) bool {
 	return ps.any(func(p *peer) bool { return p.isAt(address) })
 }
 
+// serves reports whether a live member has a backend for the port that listens.
+func (ps *peers) serves(port uint16) bool {
+	return ps.any(func(p *peer) bool {
+		service, _ := p.vip.service(port)
+		return p.isLive() && service.Status.listens()
+	})
+}
+
 // meet brings the peers into line with the roster.
 func (ps *peers) meet(r *roster, vip netip.Addr, self table.Instance) {
 	if ps.edition == r.edition {
@@ -49,15 +57,17 @@ func (ps *peers) meet(r *roster, vip netip.Addr, self table.Instance) {
 		if p.vip.Address != report.Address || p.vip.MAC != report.MAC {
 			p.probed = false // The echo that is under way went to where it no longer is.
 		}
+		if p.vip != report && p.reach != reachGone {
+			p.silence.interrupt() // It has made a new report.
+		}
 		p.vip, p.hearsUs = report, slices.Contains(report.Hears, self)
 		p.hearsUnknown = slices.ContainsFunc(report.Hears, func(i table.Instance) bool { return i != self && r.byInstance[i] == nil })
 		ps.all = append(ps.all, p)
 	}
 }
 
-// countRound takes in a round's echoes. Only time in which this node was probing counts against a member:
-// not a stall, however long, and not time without carrier.
-func (ps *peers) countRound(at *moment, from Segment, interval time.Duration) {
+// countRound takes in a round's echoes. One that is missed for want of carrier counts against nobody.
+func (ps *peers) countRound(at *moment, from Segment, t timers) {
 	for _, p := range ps.all {
 		echo, answered := at.Echoes[p.echoEndpoint(from)]
 		switch {
@@ -67,43 +77,64 @@ func (ps *peers) countRound(at *moment, from Segment, interval time.Duration) {
 			if p.superseded { // So it had not rebooted: two machines take turns to answer there.
 				ps.noteClash(at.now, p.vip.Address.String())
 			}
-			p.contact = contact{probed: true, answered: true, roundTrip: echo.RoundTrip, connections: echo.Connections}
+			p.hear(echo, t)
 			p.record.hear(at.now, echo)
 		case answered:
 			p.superseded, p.answered = true, false
 		case from.Carrier:
 			p.misses++
-			p.silence += min(at.sinceRound, 2*interval)
-		case p.misses < missesToSuspect:
+		case !p.missedTooMany():
 			p.misses = 0
 		}
 	}
 }
 
-// judge gives each peer its verdict. The live ones come first, since they can vouch for the others.
-func (ps *peers) judge(at *moment, goneAfter time.Duration) {
+// findLive gives the peers that answer their verdicts. They come first, since they are the witnesses for the rest.
+func (ps *peers) findLive(now time.Time) {
 	for _, p := range ps.all {
-		p.current, p.behind, p.shadowed = false, p.record.behindFor(at.now, 0), false
-		if p.answered && p.misses < missesToSuspect {
-			p.reach, p.current = reachLive, p.record.hasAgent(at.now)
+		p.current, p.behind = false, p.record.behindFor(now, 0)
+		if p.answered && !p.missedTooMany() {
+			p.reach, p.current = reachLive, p.record.hasAgent(now)
 		} else if p.reach == reachLive {
 			p.reach = reachSuspect
 		}
 	}
+}
+
+// judgeSilent weighs the evidence against those that have missed an echo.
+func (ps *peers) judgeSilent(h hearing) {
+	// A report that has yet to arrive might vouch for one, which is enough to put its death off.
+	awaitsWord := ps.any(func(p *peer) bool { return p.current && p.behind })
 	for _, p := range ps.all {
-		if p.reach == reachLive {
-			continue
+		p.shadowed, p.showsLife = false, false
+		if p.misses > 0 && p.reach != reachGone {
+			p.silence.count(h, p.vip.Address, h.witnesses(p.paths.routed()))
 		}
-		vouchedFor := ps.any(func(witness *peer) bool { return witness.vouchesFor(p, p.reach == reachGone) })
-		p.reach = reachSuspect
-		if p.superseded || p.silence >= goneAfter && !vouchedFor {
+		switch {
+		case p.reach == reachLive:
+		case p.superseded:
+			p.reach = reachGone
+		case ps.any(func(witness *peer) bool { return witness.vouchesFor(p) }):
+			p.reach = reachSuspect
+			p.silence.interrupt()
+		case p.silence.isFatal(h) && !awaitsWord:
 			p.reach = reachGone
 		}
+		p.showsLife = p.isSuspect() && h.answers(p.vip.Address)
 	}
 	ps.markShadowed()
-	if at.Round {
-		ps.findClashes(at.now)
+	if h.at.Round {
+		ps.findClashes(h.at.now)
 	}
+}
+
+// roundsToJudge is how long it takes to find out about all of them.
+func (ps *peers) roundsToJudge() rounds {
+	var lag rounds
+	for _, p := range ps.all {
+		lag = max(lag, p.lag)
+	}
+	return roundsToJudge + lag
 }
 
 // markShadowed leaves one instance for each ID: the most alive. Instances of an ID are adjacent.
@@ -149,13 +180,14 @@ func (ps *peers) noteClash(now time.Time, shared string) {
 	ps.clashes[shared] = now
 }
 
-// known reports whether an agent that has run for so many rounds has found out who is there, and what each has said.
-func (ps *peers) known(round rounds) bool {
+// known reports whether a new agent has found out who is there, and what each has said. It knows no round trips
+// yet, so the caller says whether it has waited long enough for the first answers.
+func (ps *peers) known(waited bool) bool {
 	return !ps.any(func(p *peer) bool {
 		if p.reach == reachLive {
 			return p.record.agentAnswers && p.behind
 		}
-		return round < roundsToJudge
+		return !waited
 	})
 }
 

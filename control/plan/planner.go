@@ -111,6 +111,7 @@ func (p *Planner) Destinations() (destinations []Destination) {
 // Step takes in what the node sees and returns the state that it should be in.
 func (p *Planner) Step(now time.Time, seen Observations) Plan {
 	at := moment{now: now, Observations: p.withListings(seen), sinceRound: now.Sub(p.lastRound), round: p.round}
+	at.assumeWitness = seen.Witnessed == nil
 	if seen.Round {
 		p.lastRound = now
 		p.round++
@@ -141,6 +142,8 @@ type moment struct {
 	now        time.Time
 	round      rounds // how many there have been before
 	sinceRound time.Duration
+	// assumeWitness is for a caller that looks for none, as those written for release 309003c.
+	assumeWitness bool
 }
 
 func (p *Planner) settled() bool {

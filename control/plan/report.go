@@ -47,8 +47,10 @@ type VIPReport struct {
 	// while their configs differ.
 	Fitness int   `json:"fitness,omitempty"`
 	Claim   Claim `json:"claim,omitzero"`
-	// Tied says that it owns connections that no other holder could deliver.
+	// Tied says that it may own connections that no other holder could deliver.
 	Tied bool `json:"tied,omitempty"`
+	// Anchored says that it has such connections now, and so keeps the VIP. Its Fitness includes that.
+	Anchored bool `json:"anchored,omitempty"`
 	// IdleAnswerers are MACs from which its kernel may answer for the VIP until it is active, as by proxy
 	// ARP. Nothing on its machine holds the VIP, so an answer from one of them is no stranger's.
 	IdleAnswerers []table.MAC `json:"idleAnswerers,omitempty"`
@@ -122,9 +124,10 @@ func (r *VIPReport) explains(mac table.MAC) bool {
 
 func (r VIPReport) equal(other VIPReport) bool {
 	samePlace := r.VIP == other.VIP && r.Address == other.Address && r.MAC == other.MAC && r.Attach == other.Attach
-	sameBid := r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness && r.Claim == other.Claim && r.Tied == other.Tied
+	sameBid := r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness
+	sameClaim := r.Claim == other.Claim && r.Tied == other.Tied && r.Anchored == other.Anchored
 	sameLists := slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
-	return samePlace && sameBid && sameLists
+	return samePlace && sameBid && sameClaim && sameLists
 }
 
 // sameAs ignores the revision.

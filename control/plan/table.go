@@ -70,7 +70,7 @@ func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
 		}
 	}
 	for _, b := range p.agentless {
-		if b.takesSYNs() {
+		if b.takesPart() && b.Status.listens() && b.way.refusal(b) == "" {
 			addStation(b.machine)
 		}
 	}

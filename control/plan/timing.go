@@ -52,17 +52,20 @@ const (
 type rounds int
 
 const (
-	// missesToSuspect is how many echoes in a row a member may leave unanswered.
-	missesToSuspect = 3
-	// roundsToJudge is how long it takes to find out whether a member is there.
-	roundsToJudge rounds = missesToSuspect + 1
+	// missesToSuspect is how many rounds in a row a member may leave unanswered, beyond its round trip.
+	missesToSuspect rounds = 3
+	// echoesAfterMiss go out together in each round after a missed one. Where half of all echoes are lost,
+	// three single ones fail in one round of eight, and these in one of two million.
+	echoesAfterMiss = 10
+	// roundsToJudge is how long it takes to find out whether a member is there, beyond its round trip.
+	roundsToJudge = missesToSuspect + 1
 )
 
 // RoundInterval is how often a node with this config must step with Round set. A client sends no echoes,
 // and needs only to notice in good time that a backend is Gone.
 func RoundInterval(cfg config.Config) time.Duration {
 	if cfg.Role == config.RoleClient {
-		return max(cfg.ProbeInterval, cfg.GoneAfter/8)
+		return max(cfg.ProbeInterval, cfg.GoneAfter/16)
 	}
 	return cfg.ProbeInterval
 }

@@ -50,6 +50,10 @@ type MemberView struct {
 	Drained  bool            `json:"drained"`
 	// ConfigDiffers says that its shared settings are not this node's.
 	ConfigDiffers bool `json:"configDiffers,omitempty"`
+	// Anchored says that it keeps the VIP for the sake of connections that no other holder could deliver.
+	Anchored bool `json:"anchored,omitempty"`
+	// EchoesBlocked says that it is not Live, and yet answers other questions.
+	EchoesBlocked bool `json:"echoesBlocked,omitempty"`
 	// RoundTrip is that of the latest echo.
 	RoundTrip time.Duration `json:"roundTripNanoseconds"`
 	// Connections counts the open ones that it serves or translates, over all of its VIPs.
@@ -145,10 +149,12 @@ func (view *VIPView) showMembers(p picture, heard *peers) {
 			ID: m.member.ID, Self: m.self, Hostname: m.report.Hostname, Version: m.report.Version,
 			Config: cmp.Or(m.report.ConfigFull, m.report.Config), ConfigDiffers: configsDiffer(m.report, p.members[0].report),
 			Address: m.address, MAC: m.mac, Attach: m.vip.Attach, Priority: m.report.Priority,
-			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(),
+			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(), Anchored: m.vip.Anchored,
 		}
 		if peer := heard.find(m.member.Instance); peer != nil && shown.Live {
 			shown.RoundTrip, shown.Connections = peer.roundTrip, peer.connections
+		} else if peer != nil {
+			shown.EchoesBlocked = peer.showsLife
 		}
 		view.Members = append(view.Members, shown)
 

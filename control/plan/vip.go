@@ -62,13 +62,65 @@ func (v *vip) observe(at *moment, plan *Plan) {
 	if !v.client {
 		v.observeAsMember(at, plan)
 	}
-	v.agentless.observe(at, v.origin, v.timers.goneAfter, v.peers.includes)
-	plan.Checks = append(plan.Checks, v.agentless.checks()...)
+	v.judge(at, plan)
+	v.probe(at, plan)
 
-	informed := v.agentless.known(v.client) && v.peers.known(at.round) && (!v.attached || v.own.known())
-	if informed {
+	waited := at.round >= max(roundsToJudge, v.timers.rounds(syncInterval))
+	if v.agentless.known(v.client) && v.peers.known(waited) && (!v.attached || v.own.known()) {
 		v.doubts.resolve(CatchingUp)
 	}
+}
+
+// judge says which machines are Live, Suspect and Gone, and asks for the evidence that it lacks.
+func (v *vip) judge(at *moment, plan *Plan) {
+	heardNobody := !v.peers.any((*peer).isLive)
+	v.peers.findLive(at.now)
+	if heardNobody && v.election.claim.StandIn && v.peers.any((*peer).isLive) {
+		v.doubts.raise(Rejoining, v.peers.roundsToJudge()) // The real holder may be the next to answer.
+	}
+
+	h := v.timers.hearing(at, v.segment, v.client, !v.peers.mayBeCutOff())
+	v.peers.judgeSilent(h)
+	v.agentless.follow(at, v.origin, v.peers.includes)
+	unwitnessed := v.agentless.judge(h, v.peers.serves)
+
+	queries := v.agentless.lifeQueries(v.segment)
+	for _, p := range v.peers.all {
+		if p.fallingSilent() {
+			queries = append(queries, p.lifeQuery(v.segment))
+			unwitnessed = unwitnessed || p.isSuspect() && !h.witnesses(p.paths.routed())
+		}
+	}
+	v.doubts.set(Unwitnessed, unwitnessed)
+	if len(queries) > 0 && (v.client || v.attached) {
+		plan.Queries = appendNew(plan.Queries, queries...)
+		plan.WitnessesOn = appendNew(plan.WitnessesOn, v.segment.Link.Index)
+	}
+}
+
+// probe decides each member's path, and asks for the echoes and checks that keep the view current.
+func (v *vip) probe(at *moment, plan *Plan) {
+	plan.Checks = append(plan.Checks, v.agentless.checks()...)
+	for _, p := range v.peers.all {
+		if at.Round && v.attached {
+			plan.Probes = append(plan.Probes, p.paths.test(at, p.echoEndpoint(v.segment), v.standing.active && p.testable())...)
+		}
+		p.paths.choose(at, v.origin, p.station())
+		if echo := p.echoEndpoint(v.segment); v.attached && !slices.Contains(plan.Probes, echo) {
+			for range p.echoesDue() {
+				plan.Probes = append(plan.Probes, echo)
+			}
+		}
+	}
+}
+
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
+	}
+	return list
 }
 
 func (v *vip) observeAsMember(at *moment, plan *Plan) {
@@ -81,7 +133,7 @@ func (v *vip) observeAsMember(at *moment, plan *Plan) {
 		v.election.claim = Claim{}
 	}
 	if rival.Yielded || v.attached && !v.segment.Carrier {
-		v.doubts.raise(Rejoining, roundsToJudge)
+		v.doubts.raise(Rejoining, v.peers.roundsToJudge())
 	}
 	if stalled := at.sinceRound >= v.timers.round+exchangeTime; stalled || !v.segment.Carrier {
 		v.startDiscovering()
@@ -92,17 +144,7 @@ func (v *vip) observeAsMember(at *moment, plan *Plan) {
 	v.flows.observe(at, v.config.Address)
 
 	if at.Round && v.attached {
-		v.peers.countRound(at, v.segment, v.timers.round)
-	}
-	v.peers.judge(at, v.timers.goneAfter)
-	for _, peer := range v.peers.all {
-		if at.Round && v.attached {
-			plan.Probes = append(plan.Probes, peer.paths.test(at, peer.echoEndpoint(v.segment), v.standing.active && peer.testable())...)
-		}
-		peer.paths.choose(at, v.origin, peer.station())
-		if echo := peer.echoEndpoint(v.segment); v.attached && !slices.Contains(plan.Probes, echo) {
-			plan.Probes = append(plan.Probes, echo)
-		}
+		v.peers.countRound(at, v.segment, v.timers)
 	}
 }
 
@@ -112,9 +154,9 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	report := v.describe(at, self.Priority)
 
 	tied := v.policy().holderServesAll || len(v.flows) > 0
-	v.election.run(at.now, bid{self.ID, report.Candidate, report.Fitness, self.Priority, v.election.claim}, &v.peers, v.rules(self.Priority))
-	report.Claim = v.election.claim
-	report.Tied = report.Claim.Held && tied
+	anchored := tied && v.wouldStrandConnections(at, report.Services)
+	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
+	report = *v.election.claimIn(report, tied, anchored)
 
 	news := v.peers.review(v.config.Address, v.segment.Address)
 	v.doubt(at, news)
@@ -191,6 +233,20 @@ func (v *vip) describe(at *moment, priority config.Priority) VIPReport {
 	return report
 }
 
+// wouldStrandConnections reports whether a tied holder has connections that its successor could not deliver.
+// Where nothing is forwarded, a drain or a failing backend must move the VIP all the same.
+func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
+	if !slices.ContainsFunc(own, func(s ServiceReport) bool { return at.hasConnections(serviceKey(v.config, s.Port)) }) {
+		return false
+	}
+	if v.policy().holderServesAll {
+		return !slices.ContainsFunc(own, func(s ServiceReport) bool { return s.Status != StatusReady && !s.Retired })
+	}
+	// A successor that has a direct path to this node tries it like any other backend.
+	hasSuccessor := v.peers.any((*peer).isCandidate)
+	return !hasSuccessor || v.peers.any(func(p *peer) bool { return p.vip.Candidate && p.reach != reachGone && p.paths.way != direct{} })
+}
+
 func (v *vip) rules(priority config.Priority) rules {
 	return rules{mayHold: v.config.Announce && priority > 0, mayClaim: !v.doubts.has(Rejoining)}
 }
@@ -207,7 +263,7 @@ func (v *vip) doubt(at *moment, news news) {
 	}
 	v.doubts.set(PeerSuspect, v.peers.any((*peer).isSuspect))
 	v.doubts.set(ReportMissing, v.peers.any((*peer).knowsMore))
-	v.doubts.set(FlowsElsewhere, !v.election.claim.Held && v.peers.any((*peer).hasFlows))
+	v.doubts.set(FlowsElsewhere, v.peers.any(func(p *peer) bool { return p.hasFlows() && (p.current || !v.election.claim.Held) }))
 }
 
 // advertise adds the VIP to those that the node draws, if it holds it.
@@ -226,7 +282,7 @@ func (v *vip) advertise(at *moment, news news, tied bool, plan *Plan) {
 	if !v.segment.Unconfirmed && v.reminders.step(at.now, v.config.Address, v.segment.Link) {
 		v.election.lastAnnouncer = v.segment.Link.MAC
 		if v.peers.mayBeCutOff() {
-			v.doubts.raise(Announcing, roundsToJudge)
+			v.doubts.raise(Announcing, v.peers.roundsToJudge())
 			plan.Beacon = true
 		}
 	}

@@ -3,10 +3,14 @@ package agent
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader/table"
 )
+
+// noWitnesses is not nil, which the planner would take for a network that works.
+var noWitnesses = map[table.Ifindex]time.Time{}
 
 // An observer joins the Facts with what the dataplane has seen.
 type observer struct {
@@ -42,6 +46,9 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		Echoes:        o.echoes,
 		Drained:       facts.Drained,
 		Stopping:      facts.Stopping,
+	}
+	if seen.Witnessed == nil {
+		seen.Witnessed = noWitnesses
 	}
 	for vip, rival := range rivals {
 		seen.Rivals[vip] = plan.Rival(rival)

@@ -38,8 +38,19 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 		add("two members have %s: give each its own", shared)
 	}
 
+	if slices.Contains(view.Doubts, plan.Unwitnessed) {
+		add("this node hears too little of the network of %s to tell a dead backend from a broken link, and resets nobody's connections: "+
+			"check its cable, its switch port and its gateway", view.Address)
+	}
+
 	for _, member := range view.Members {
+		if member.Anchored && member.Drained {
+			add("member %s is drained, and keeps %s until its connections have ended, since no other holder could deliver them: "+
+				"to end them now, give it `priority: 0`", member.ID, view.Address)
+		}
 		switch {
+		case member.EchoesBlocked:
+			add("member %s is there, but its echoes are not, so it gets no new connections from this node: let UDP port 7461 pass between them", member.ID)
 		case member.Live && !member.Agent:
 			add("member %s has no agent that this node hears from, and gets no new connections: start xdplb there, or run `xdplb cleanup` there", member.ID)
 		case member.Agent && member.ConfigDiffers:

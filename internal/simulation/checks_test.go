@@ -70,6 +70,9 @@ func (p *process) followChecks(wanted []plan.Check) {
 	}
 }
 
+// unansweredAfter is when a check says that its connection is still pending.
+const unansweredAfter = 100 * time.Millisecond
+
 // A checker is control/health, at work on another machine's backend.
 type checker struct {
 	*process
@@ -83,6 +86,7 @@ func (c *checker) ask() {
 	result := c.connect(to, target)
 	if result == lost || !w.asks(c.host, to.host) {
 		c.timeouts++
+		c.after(unansweredAfter, func() { c.report(plan.Verdict{Outcome: c.facts.Verdicts[c.check].Outcome, Unanswered: true}) })
 		c.after(checkTimeout, func() { c.conclude(plan.Silent, 0) })
 		return
 	}
@@ -104,9 +108,13 @@ func (c *checker) conclude(outcome plan.Outcome, pause time.Duration) {
 	c.after(pause, c.ask)
 	before := c.facts.Verdicts[c.check].Outcome
 	forgiven := c.timeouts == 1 && before != plan.Unchecked
-	if outcome != before && !forgiven {
-		c.post(func(facts *agent.Facts) {
-			facts.Verdicts = with(facts.Verdicts, c.check, plan.Verdict{Outcome: outcome})
-		})
+	if !forgiven {
+		c.report(plan.Verdict{Outcome: outcome, Unanswered: outcome == plan.Silent})
+	}
+}
+
+func (c *checker) report(verdict plan.Verdict) {
+	if c.checkers[c.check] == c && verdict != c.facts.Verdicts[c.check] {
+		c.post(func(facts *agent.Facts) { facts.Verdicts = with(facts.Verdicts, c.check, verdict) })
 	}
 }

@@ -23,6 +23,7 @@ type process struct {
 	gossip
 	sources
 	reconcilers
+	evidence
 
 	startedAt    moment
 	stalledUntil moment
@@ -79,6 +80,9 @@ func (p *process) post(change func(*agent.Facts)) {
 }
 
 func (p *process) step(round bool) {
+	if round {
+		p.noteEvidence()
+	}
 	if p.facts.Drained != p.drained {
 		p.facts.Drained = p.drained
 		p.facts.Edition++

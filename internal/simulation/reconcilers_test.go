@@ -28,6 +28,8 @@ type reconcilers struct {
 func (p *process) Follow(state *agent.State) {
 	p.state = state
 	p.followChecks(state.Plan.Checks)
+	p.followQueries()
+	p.checkDeaths(state.Plan.Deaths)
 	p.endConnections(state.Plan.Deaths)
 	if p.isClient() {
 		return

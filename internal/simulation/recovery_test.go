@@ -117,7 +117,8 @@ func (w *world) checkSettled() error {
 		}
 	}
 	for _, c := range slices.Concat(w.connections, w.steered) {
-		if c.translator != nil && c.translator.runs() && c.translator.running() && c.translator.agent.startedAt < c.openedAt && c.owner.machine.kernel == nil {
+		watched := c.translator != nil && c.translator.runs() && c.translator.running() && c.translator.agent.startedAt < c.openedAt
+		if watched && c.owner.machine.kernel == nil && !c.isOneOfSeveralDead() {
 			return fmt.Errorf("%s leaves a connection to %s open, which has no power", c.translator.name, c.owner.name)
 		}
 	}
@@ -146,11 +147,28 @@ func (w *world) checkHolder(v vip) error {
 			return fmt.Errorf("%s has not joined %s", m.name, v)
 		}
 		preferred := !m.drained && holder.drained || m.drained == holder.drained && m.config.Priority > holder.config.Priority
-		if holder.running() && preferred && !servesAll || !holder.running() && !outlasts {
+		if holder.running() && preferred && !servesAll && !holder.isIrreplaceable(v, eligible) || !holder.running() && !outlasts {
 			return fmt.Errorf("%s holds %s instead of %s", holder.name, v, m.name)
 		}
 	}
 	return nil
+}
+
+// isIrreplaceable reports whether it has connections, and some member that could follow it has no direct path to it.
+func (m *machine) isIrreplaceable(v vip, eligible []*machine) bool {
+	hasConnections := slices.ContainsFunc(m.world.connections, func(c *connection) bool { return c.vip == v && c.anchor() == m.kernel })
+	filtered := slices.ContainsFunc(eligible, func(other *machine) bool { return other.filter != filterNothing })
+	forwarding := m.vipConfig(v).Forwarding
+	return hasConnections && (forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && filtered)
+}
+
+// isOneOfSeveralDead reports whether its backend is one of a list of which none has power. That can't be told from a
+// failure of the way to them.
+func (c *connection) isOneOfSeveralDead() bool {
+	service, _ := c.translator.serviceConfig(c.vip, c.port)
+	listed := c.translator.agent.resolve(service.Backends)
+	others := those(listed, func(m *machine) bool { return m != c.owner.machine && m != c.translator.machine })
+	return c.owner.agentless && len(others) > 0 && !slices.ContainsFunc(others, func(m *machine) bool { return m.kernel != nil })
 }
 
 // failOver cuts the power of a VIP's holder, if every member that could follow it has a backend to use.

@@ -30,6 +30,7 @@ type sources struct {
 	// answeredAt has when each backend last answered a check, or else when its checks began.
 	answeredAt map[netip.AddrPort]moment
 	hopsWanted []netip.Addr
+	querying   bool
 }
 
 func (p *process) startSources() {

@@ -1,0 +1,48 @@
+package simulation
+
+import (
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/agent"
+)
+
+const (
+	queryInterval = goneAfter / 40
+	// queryRest follows an answer.
+	queryRest = goneAfter / 10
+)
+
+// followQueries is the source of signs of life and of witnesses. The router is the only witness.
+func (p *process) followQueries() {
+	wanted := len(p.state.Plan.Queries) > 0
+	if wanted && !p.querying {
+		p.querying = true
+		p.after(p.world.delay(), p.query)
+	}
+}
+
+func (p *process) query() {
+	w, asked := p.world, p.state.Plan
+	p.querying = len(asked.Queries) > 0
+	if !p.querying {
+		return
+	}
+	p.after(queryInterval, p.query)
+
+	signs, witnessed, answered := p.facts.Signs, p.facts.Witnessed, false
+	for _, query := range asked.Queries {
+		to := w.machineOf(query.Address)
+		due := w.clock().Sub(signs[query.Address].At) >= queryRest
+		if due && to.kernel != nil && to.address == query.Address && w.asks(p.host, to.host) {
+			isMember := query.MAC != plan.LifeQuery{}.MAC
+			signs, answered = with(signs, query.Address, plan.Sign{At: w.clock(), Vacated: isMember && to.gossiper() == nil}), true
+		}
+	}
+	for _, link := range asked.WitnessesOn {
+		if w.clock().Sub(witnessed[link]) >= queryRest && w.asks(p.host, w.router) {
+			witnessed, answered = with(witnessed, link, w.clock()), true
+		}
+	}
+	if answered {
+		p.post(func(facts *agent.Facts) { facts.Signs, facts.Witnessed = signs, witnessed })
+	}
+}
