@@ -68,8 +68,9 @@ func (p *Prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 	return echoes, nil
 }
 
-// Send sends an echo to each endpoint, and forgets all others. One that can't be sent goes
-// unanswered, which is all that the caller needs to know.
+// Send sends an echo for each time that an endpoint is listed, and forgets all other endpoints. The echoes to one
+// endpoint are one series, of which Collect returns the latest reply. One that can't be sent goes unanswered, which
+// is all that the caller needs to know.
 func (p *Prober) Send(links []table.Link, endpoints []plan.Endpoint) {
 	p.track(endpoints)
 	for _, endpoint := range endpoints {

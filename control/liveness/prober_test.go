@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -173,5 +174,22 @@ func TestEndpointsThatComeAndGoNeitherLackAProbeNorInheritAReply(t *testing.T) {
 		if echoes := a.collect(); len(echoes) > 0 {
 			t.Fatalf("endpoints that were sent nothing have answered: %v", echoes)
 		}
+	}
+}
+
+func TestAnEndpointGetsAnEchoForEachListingInOneSeries(t *testing.T) {
+	const listings = 10
+	a, b := newPair(t)
+	endpoint, spare := a.endpoint(b, b.link.IPv4), len(a.unused)
+	a.send(slices.Repeat([]plan.Endpoint{endpoint}, listings)...)
+	labtest.Eventually(t, func() error {
+		counters, err := b.dataplane.Counters()
+		if answered := counters.Reasons[loader.ReasonEchoAnswered]; err == nil && answered != listings {
+			return fmt.Errorf("%d echoes were answered", answered)
+		}
+		return err
+	})
+	if echoes := a.await(endpoint); len(echoes) != 1 || len(a.unused) != spare-1 {
+		t.Errorf("they took %d probes, and gave %v", spare-len(a.unused), echoes)
 	}
 }
