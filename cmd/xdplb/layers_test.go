@@ -10,10 +10,10 @@ import (
 
 // layers has the binary's packages, lowest first. A package may import from its own layer and those before it.
 var layers = [][]string{
-	{"loader/table", "internal/kernel"},
+	{"loader/table", "internal/handshake", "internal/kernel"},
 	{"loader/rtnetlink", "loader/sockdiag", "internal/nic"},
 	{"loader"},
-	{"control/*", "internal/attachmode", "internal/duplicates", "internal/netfilter", "internal/relay"},
+	{"control/*", "internal/attachmode", "internal/duplicates", "internal/netfilter", "internal/relay", "internal/signs"},
 	{"internal/agent"},
 	{"internal/reconcile", "internal/advertise"},
 	{"internal/source"},

@@ -13,6 +13,9 @@ import (
 type Checker struct {
 	// OnLatency, if set before Run, is told how long each check took, whatever its outcome.
 	OnLatency func(time.Duration)
+	// OnUnanswered, if set before Run, is told when a handshake is overdue or unroutable, and again when one is next
+	// answered or refused. It is called from Run's goroutine, long before the verdict changes.
+	OnUnanswered func(unanswered bool)
 
 	check  config.Check
 	target netip.AddrPort
@@ -33,6 +36,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	}
 
 	prober := newProber(c.check, c.target)
+	prober.onUnanswered = c.OnUnanswered
 	defer prober.close()
 	ticker := time.NewTicker(c.check.Interval)
 	defer ticker.Stop()

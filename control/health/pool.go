@@ -23,18 +23,20 @@ type Pool struct {
 	changed   mailbox.Mailbox[struct{}]
 	running   sync.WaitGroup
 
-	mutex    sync.Mutex
-	cancels  map[Subject]context.CancelFunc
-	verdicts map[Subject]Status
+	mutex      sync.Mutex
+	cancels    map[Subject]context.CancelFunc
+	verdicts   map[Subject]Status
+	unanswered map[Subject]bool
 }
 
 // NewPool returns an empty pool, which tells onLatency how long each check took.
 func NewPool(onLatency func(time.Duration)) *Pool {
 	return &Pool{
-		onLatency: onLatency,
-		changed:   mailbox.New[struct{}](),
-		cancels:   map[Subject]context.CancelFunc{},
-		verdicts:  map[Subject]Status{},
+		onLatency:  onLatency,
+		changed:    mailbox.New[struct{}](),
+		cancels:    map[Subject]context.CancelFunc{},
+		verdicts:   map[Subject]Status{},
+		unanswered: map[Subject]bool{},
 	}
 }
 
@@ -48,6 +50,7 @@ func (p *Pool) Watch(subjects map[Subject]struct{}) {
 			cancel()
 			delete(p.cancels, subject)
 			delete(p.verdicts, subject)
+			delete(p.unanswered, subject)
 		}
 	}
 	for subject := range subjects {
@@ -63,19 +66,23 @@ func (p *Pool) start(subject Subject) {
 
 	checker := New(subject.Check, subject.Target)
 	checker.OnLatency = p.onLatency
+	checker.OnUnanswered = func(unanswered bool) { p.update(ctx, func() { p.unanswered[subject] = unanswered }) }
 	p.running.Go(func() {
-		checker.Run(ctx, func(status Status) {
-			p.mutex.Lock()
-			defer p.mutex.Unlock()
-			if ctx.Err() == nil {
-				p.verdicts[subject] = status
-				p.changed.Put(struct{}{})
-			}
-		})
+		checker.Run(ctx, func(status Status) { p.update(ctx, func() { p.verdicts[subject] = status }) })
 	})
 }
 
-// Changed signals that Verdicts has changed.
+// update makes a checker's change, unless that checker has been stopped.
+func (p *Pool) update(checker context.Context, change func()) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	if checker.Err() == nil {
+		change()
+		p.changed.Put(struct{}{})
+	}
+}
+
+// Changed signals that Verdicts or Unanswered has changed.
 func (p *Pool) Changed() <-chan struct{} { return p.changed }
 
 // Verdicts returns the status of each subject that has one yet.
@@ -83,6 +90,13 @@ func (p *Pool) Verdicts() map[Subject]Status {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	return maps.Clone(p.verdicts)
+}
+
+// Unanswered reports whether the subject's latest handshake is overdue or was unroutable.
+func (p *Pool) Unanswered(subject Subject) bool {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	return p.unanswered[subject]
 }
 
 // Close ends all checks and waits for them.

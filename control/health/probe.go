@@ -7,12 +7,13 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/internal/handshake"
 )
 
 const (
@@ -32,6 +33,11 @@ type prober struct {
 	transport   *http.Transport // nil until the first request
 	renewAt     time.Time       // when to give up the kept connection
 	hangups     chan struct{}   // signalled when a kept connection ends
+	kept        atomic.Int32    // how many connections are open
+
+	onUnanswered func(bool)    // may be nil
+	roundTrip    time.Duration // of recent handshakes
+	silence      *silence      // nil while the target answers
 }
 
 func newProber(check config.Check, target netip.AddrPort) *prober {
@@ -39,6 +45,7 @@ func newProber(check config.Check, target netip.AddrPort) *prober {
 }
 
 func (p *prober) close() {
+	p.silence.stop()
 	if p.transport != nil {
 		p.transport.CloseIdleConnections()
 	}
@@ -93,27 +100,34 @@ func (p *prober) knock(ctx context.Context) attempt {
 // connect starts a TCP handshake and abandons it once the target has answered. It reports whether the target is
 // this machine.
 func (p *prober) connect(ctx context.Context) (local bool, err error) {
-	dialer := net.Dialer{Control: abandonHandshake, KeepAlive: -1}
-	conn, err := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, p.target)
-	if err != nil {
-		return false, err
+	type ending struct {
+		source netip.Addr
+		err    error
 	}
-	source, ok := conn.LocalAddr().(*net.TCPAddr)
-	local = p.target.Addr().IsLoopback() || ok && source.AddrPort().Addr().Unmap() == p.target.Addr().Unmap()
-	return local, conn.Close()
-}
+	start, ended := time.Now(), make(chan ending, 1)
+	go func() {
+		source, err := handshake.Try(ctx, p.target)
+		ended <- ending{source, err}
+	}()
 
-// abandonHandshake delays the handshake's last ACK and makes close send a reset. The server's kernel then drops the
-// connection before it is accepted: the server logs no failed TLS handshake, and nothing stays in TIME_WAIT.
-func abandonHandshake(_, _ string, conn syscall.RawConn) error {
-	var optionErr error
-	err := conn.Control(func(fd uintptr) {
-		optionErr = errors.Join(
-			unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0),
-			unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}),
-		)
-	})
-	return errors.Join(err, optionErr)
+	overdue := time.NewTimer(p.patience())
+	defer overdue.Stop()
+	var end ending
+	select {
+	case end = <-ended:
+	case <-overdue.C:
+		p.beginSilence()
+		end = <-ended
+	}
+
+	switch {
+	case end.err == nil, errors.Is(end.err, syscall.ECONNREFUSED):
+		p.endSilence(time.Since(start))
+	case connectFailure(end.err).status.Unreachable:
+		p.beginSilence()
+	}
+	target := p.target.Addr().Unmap()
+	return target.IsLoopback() || end.source == target, end.err
 }
 
 // newTransport returns a transport that speaks HTTP/1.1 and uses no proxy.
@@ -134,7 +148,8 @@ func (p *prober) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &watchedConn{Conn: conn, hangups: p.hangups}, nil
+	p.kept.Add(1)
+	return &watchedConn{Conn: conn, onClose: sync.OnceFunc(p.noteHangup)}, nil
 }
 
 func (p *prober) request(ctx context.Context) attempt {
@@ -166,16 +181,21 @@ func (p *prober) request(ctx context.Context) attempt {
 	return answer(request.URL.Path, response.StatusCode, string(body))
 }
 
-// watchedConn signals when it is closed, which the transport does as soon as the server hangs up.
+func (p *prober) noteHangup() {
+	p.kept.Add(-1)
+	select {
+	case p.hangups <- struct{}{}:
+	default:
+	}
+}
+
+// watchedConn tells when it is closed, which the transport does as soon as the server hangs up.
 type watchedConn struct {
 	net.Conn
-	hangups chan<- struct{}
+	onClose func()
 }
 
 func (c *watchedConn) Close() error {
-	select {
-	case c.hangups <- struct{}{}:
-	default:
-	}
+	c.onClose()
 	return c.Conn.Close()
 }

@@ -43,7 +43,7 @@ func (c *Checks) Run(ctx context.Context) error {
 		}
 		verdicts := map[plan.Check]plan.Verdict{}
 		for subject, status := range c.pool.Verdicts() {
-			verdicts[plan.Check(subject)] = plan.Verdict{Outcome: outcomes[status.Outcome()], Reason: status.Reason}
+			verdicts[plan.Check(subject)] = plan.Verdict{Outcome: outcomes[status.Outcome()], Reason: status.Reason, Unanswered: c.pool.Unanswered(subject)}
 		}
 		c.board.Post(func(facts *agent.Facts) { facts.Verdicts = verdicts })
 	}
