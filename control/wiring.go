@@ -41,6 +41,7 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, w.admit),
 		source.NewNames(n.Board),
 		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
+		source.NewSigns(n.Board, n.Tables.Dataplane, n.lists),
 		reconcile.NewResets(n.Node, n.lists),
 		n.hook,
 		n.admin,

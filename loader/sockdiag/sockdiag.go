@@ -44,18 +44,27 @@ func (n Namespace) Close() {
 	}
 }
 
-func (n Namespace) request(command, flags int, family uint8, wanted States, id []byte) *nl.NetlinkRequest {
+func (n Namespace) request(command, flags int, family, extensions uint8, wanted States, id []byte) *nl.NetlinkRequest {
 	request := nl.NewNetlinkRequest(command, flags)
 	request.Sockets = n.sockets
-	header := binary.NativeEndian.AppendUint32([]byte{family, unix.IPPROTO_TCP, 0, 0}, uint32(wanted))
+	header := binary.NativeEndian.AppendUint32([]byte{family, unix.IPPROTO_TCP, extensions, 0}, uint32(wanted))
 	request.AddRawData(append(header, id...))
 	return request
 }
 
 // Dump visits the sockets of both families, since an IPv6 socket may carry IPv4.
 func (n Namespace) Dump(wanted States, visit func(Socket), options ...Option) error {
+	return n.dump(0, wanted, visit, options)
+}
+
+// DumpWithInfo is Dump for a visitor that needs Socket.Quiet.
+func (n Namespace) DumpWithInfo(wanted States, visit func(Socket), options ...Option) error {
+	return n.dump(1<<(attributeInfo-1), wanted, visit, options)
+}
+
+func (n Namespace) dump(extensions uint8, wanted States, visit func(Socket), options []Option) error {
 	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
-		request := n.request(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, wanted, make([]byte, idSize))
+		request := n.request(nl.SOCK_DIAG_BY_FAMILY, unix.NLM_F_DUMP, family, extensions, wanted, make([]byte, idSize))
 		for _, option := range options {
 			request.AddRawData(option)
 		}
@@ -77,7 +86,7 @@ func (n Namespace) Dump(wanted States, visit func(Socket), options ...Option) er
 
 // Destroy aborts a socket. Its ID includes its cookie, so a newer socket with the same ports is safe.
 func (n Namespace) Destroy(s Socket) error {
-	_, err := n.request(nl.SOCK_DESTROY, unix.NLM_F_ACK, s.family(), SetOf(s.State()), s.id()).Execute(unix.NETLINK_SOCK_DIAG, 0)
+	_, err := n.request(nl.SOCK_DESTROY, unix.NLM_F_ACK, s.family(), 0, SetOf(s.State()), s.id()).Execute(unix.NETLINK_SOCK_DIAG, 0)
 	return err
 }
 

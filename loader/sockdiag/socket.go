@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"net/netip"
+	"time"
+	"unsafe"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -11,6 +13,7 @@ import (
 
 // From linux/inet_diag.h and linux/sock_diag.h.
 const (
+	attributeInfo         = 2
 	attributeV6Only       = 11
 	attributeStorages     = 20
 	attributeStorage      = 1
@@ -67,6 +70,19 @@ func (s Socket) V6Only() bool {
 // Stored returns the socket's value in the map that WithStorage named, or nil.
 func (s Socket) Stored() []byte {
 	return attribute(s[messageSize:], attributeStorages, attributeStorage, attributeStorageValue)
+}
+
+// Quiet returns how long ago the other end last sent data, and last acknowledged any. It needs DumpWithInfo.
+func (s Socket) Quiet() (sinceData, sinceACK time.Duration, ok bool) {
+	const dataOffset, ackOffset = unsafe.Offsetof(unix.TCPInfo{}.Last_data_recv), unsafe.Offsetof(unix.TCPInfo{}.Last_ack_recv)
+	info := attribute(s[messageSize:], attributeInfo)
+	if len(info) < int(ackOffset)+4 {
+		return 0, 0, false
+	}
+	read := func(offset uintptr) time.Duration {
+		return time.Duration(binary.NativeEndian.Uint32(info[offset:])) * time.Millisecond
+	}
+	return read(dataOffset), read(ackOffset), true
 }
 
 // attribute follows a path of nested attribute types, and returns nil if it leads nowhere.

@@ -1,0 +1,31 @@
+package signs
+
+import "time"
+
+const (
+	// machineGap bounds the rounds of questions, over all machines, at 400 a second.
+	machineGap = 2500 * time.Microsecond
+	// maxHandshakeTime ends a handshake before the kernel repeats its SYN. The next round does that sooner.
+	maxHandshakeTime = 900 * time.Millisecond
+)
+
+// A pace is how often things are done. The planner believes a sign for a quarter of goneAfter, which leaves room
+// for a rest and six more rounds.
+type pace struct {
+	// retry follows a round without an answer, and rest one with.
+	retry, rest time.Duration
+	// locate lies between two readings of the routes and neighbours.
+	locate time.Duration
+	// longSilence is when handshakes slow to one for each rest, since each leaves an entry in conntrack.
+	longSilence time.Duration
+}
+
+func paceOf(request Request) pace {
+	retry := max(request.GoneAfter/40, request.ProbeInterval, time.Duration(len(request.Queries))*machineGap)
+	return pace{
+		retry:       retry,
+		rest:        max(request.GoneAfter/10, retry),
+		locate:      max(request.GoneAfter/8, retry),
+		longSilence: 2 * request.GoneAfter,
+	}
+}
