@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -90,6 +91,13 @@ type Check struct {
 	CertFile  string
 	KeyFile   string
 	TokenFile string
+	// Rise and Fall are zero at their defaults. Read them through Thresholds.
+	Rise, Fall uint8
+}
+
+// Thresholds returns how many checks in a row must pass to restore a backend, and how many must fail to take it out.
+func (c Check) Thresholds() (rise, fall int) {
+	return int(cmp.Or(c.Rise, defaultRise)), int(cmp.Or(c.Fall, defaultFall))
 }
 
 // Peer is another machine, given by exactly one of an address and a DNS name.

@@ -12,10 +12,10 @@ const fingerprintSize = 4 // bytes: enough to show a difference that nobody is h
 
 // Fingerprint returns eight hex digits that are the same on nodes whose shared settings agree: the timers and each
 // VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress and the order of lists do not count.
-// It equals ReleasedFingerprint unless the config lists backends or drops other ports.
+// It equals ReleasedFingerprint unless the config lists backends, drops other ports, or changes rise or fall.
 func (c Config) Fingerprint() string { return c.fingerprintWith(VIP.Fingerprint) }
 
-// ReleasedFingerprint is the fingerprint as the first release computes it, without backends and otherPorts.
+// ReleasedFingerprint is the fingerprint as the first release computes it, without backends, otherPorts, rise and fall.
 // That release warns of any member whose digits differ from its own, so these are the ones to show it.
 func (c Config) ReleasedFingerprint() string {
 	return c.fingerprintWith(func(v VIP) string { return digest(v.releasedFacts()) })
@@ -48,6 +48,9 @@ func (v VIP) laterFacts() (facts []string) {
 		facts = append(facts, "other ports dropped")
 	}
 	for _, s := range v.Services {
+		if rise, fall := s.Check.Thresholds(); rise != defaultRise || fall != defaultFall {
+			facts = append(facts, fmt.Sprintf("thresholds %d %d %d", s.Port, rise, fall))
+		}
 		for _, backend := range s.Backends {
 			facts = append(facts, fmt.Sprintf("backend %d %s", s.Port, backend))
 		}

@@ -57,16 +57,17 @@ func TestFingerprintKnowsWhichServiceHasWhichBackends(t *testing.T) {
 	}
 }
 
-// The digits are from the first release's `xdplb config check`, which was given the files without otherPorts.
+// The digits are from the first release's `xdplb config check`, which was given the files without otherPorts, rise and fall.
 func TestReleasedFingerprintIsTheReleasesOwn(t *testing.T) {
 	for name, row := range map[string]struct {
 		text, want string
 		complete   bool
 	}{
-		"every released key":  {edited("    otherPorts: drop\n", ""), "d38fcb16", true},
-		"other ports served":  {edited("otherPorts: drop", "otherPorts: holder"), "d38fcb16", true},
-		"other ports dropped": {full, "d38fcb16", false},
-		"backends":            {listed, "3ecacc7b", false},
+		"every released key":           {edited("    otherPorts: drop\n", "", "          rise: 5\n          fall: 3\n", ""), "d38fcb16", true},
+		"later keys at their defaults": {edited("otherPorts: drop", "otherPorts: holder", "rise: 5", "rise: 2", "fall: 3", "fall: 1"), "d38fcb16", true},
+		"other ports dropped":          {edited("rise: 5", "rise: 2", "fall: 3", "fall: 1"), "d38fcb16", false},
+		"other thresholds":             {edited("otherPorts: drop", "otherPorts: holder"), "d38fcb16", false},
+		"backends":                     {listed, "3ecacc7b", false},
 	} {
 		cfg := mustParse(t, row.text)
 		if got := cfg.ReleasedFingerprint(); got != row.want {

@@ -26,7 +26,7 @@ var (
 		"name", "port", "targetPort", "check", "backends",
 	}}
 	checkSection = section{"under check", "type: https", []string{
-		"type", "path", "port", "interval", "timeout", "caFile", "certFile", "keyFile", "tokenFile",
+		"type", "path", "port", "interval", "timeout", "rise", "fall", "caFile", "certFile", "keyFile", "tokenFile",
 	}}
 
 	sections = []section{topSection, vipSection, serviceSection, checkSection}

@@ -44,6 +44,8 @@ vips:
           port: 8443
           interval: 2s
           timeout: 3s
+          rise: 5
+          fall: 3
           caFile: /pki/ca.crt
           certFile: /pki/client.crt
           keyFile: /pki/client.key
@@ -91,7 +93,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, OnConflict: ConflictClaim, OtherPorts: OtherPortsDrop,
 			Services: []Service{
 				{"api", 443, 6443, Check{
-					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second,
+					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second, Rise: 5, Fall: 3,
 					CAFile: "/pki/ca.crt", CertFile: "/pki/client.crt", KeyFile: "/pki/client.key", TokenFile: "/pki/token",
 				}, nil},
 				{"tcp-9345", 9345, 9345, Check{Type: CheckTCP, Port: 9345, Interval: interval, Timeout: time.Second}, nil},
@@ -181,7 +183,7 @@ var mistakes = []struct {
 	{oneVIP + "\tannounce: true", 3, "a tab indents this line"},
 	{oneVIP + "\u00a0 announce: true", 3, "use plain spaces"},
 	{oneVIP + "   announce: true", 3, "not valid YAML"},
-	{edited("      - port: 9345", "     - port: 9345"), 32, "not valid YAML"},
+	{edited("      - port: 9345", "     - port: 9345"), 34, "not valid YAML"},
 	{oneVIP + "peers: [cp1, cp2\nattach: tc", 3, "not valid YAML"},
 	{oneVIP + "interface: *nic\nattach: tc", 3, "unknown anchor"},
 	{withAddress("fd00::"), 2, "starts or ends with a colon"},

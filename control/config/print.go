@@ -38,15 +38,18 @@ type (
 		Backends   []string     `json:"backends,omitempty" yaml:"backends,omitempty"`
 	}
 	printedCheck struct {
-		Type      CheckType `json:"type"                yaml:"type"`
-		Path      string    `json:"path,omitempty"      yaml:"path,omitempty"`
-		Port      uint16    `json:"port"                yaml:"port"`
-		Interval  string    `json:"interval"            yaml:"interval"`
-		Timeout   string    `json:"timeout"             yaml:"timeout"`
-		CAFile    string    `json:"caFile,omitempty"    yaml:"caFile,omitempty"`
-		CertFile  string    `json:"certFile,omitempty"  yaml:"certFile,omitempty"`
-		KeyFile   string    `json:"keyFile,omitempty"   yaml:"keyFile,omitempty"`
-		TokenFile string    `json:"tokenFile,omitempty" yaml:"tokenFile,omitempty"`
+		Type     CheckType `json:"type"                yaml:"type"`
+		Path     string    `json:"path,omitempty"      yaml:"path,omitempty"`
+		Port     uint16    `json:"port"                yaml:"port"`
+		Interval string    `json:"interval"            yaml:"interval"`
+		Timeout  string    `json:"timeout"             yaml:"timeout"`
+		// These two are left out at their defaults, so that versions without them can load the file.
+		Rise      uint8  `json:"rise,omitempty"      yaml:"rise,omitempty"`
+		Fall      uint8  `json:"fall,omitempty"      yaml:"fall,omitempty"`
+		CAFile    string `json:"caFile,omitempty"    yaml:"caFile,omitempty"`
+		CertFile  string `json:"certFile,omitempty"  yaml:"certFile,omitempty"`
+		KeyFile   string `json:"keyFile,omitempty"   yaml:"keyFile,omitempty"`
+		TokenFile string `json:"tokenFile,omitempty" yaml:"tokenFile,omitempty"`
 	}
 )
 
@@ -120,6 +123,8 @@ func (c Check) printed() printedCheck {
 		Port:      c.Port,
 		Interval:  c.Interval.String(),
 		Timeout:   c.Timeout.String(),
+		Rise:      c.Rise,
+		Fall:      c.Fall,
 		CAFile:    c.CAFile,
 		CertFile:  c.CertFile,
 		KeyFile:   c.KeyFile,

@@ -14,6 +14,8 @@ const (
 	defaultCheckPath     = "/readyz"
 	defaultCheckInterval = 500 * time.Millisecond
 	defaultCheckTimeout  = time.Second
+
+	defaultRise, defaultFall, maxThreshold = 2, 1, 100
 )
 
 // vips reads the list of VIPs. Here and below, cfg holds the top-level settings.
@@ -166,6 +168,14 @@ func (d *decoder) refuseAgentPort(at value, port uint16, cfg Config) {
 	}
 }
 
+// threshold returns zero for the default, so that spelling it out makes the same Check.
+func (d *decoder) threshold(v value, fallback uint8) uint8 {
+	if count := number(d, v, 1, maxThreshold, fallback); count != fallback {
+		return count
+	}
+	return 0
+}
+
 func (d *decoder) check(f fields, targetPort uint16, cfg Config) Check {
 	check := Check{
 		Type:      choice(d, f["type"], CheckTCP, CheckHTTPS, CheckHTTP, CheckNone),
@@ -176,6 +186,8 @@ func (d *decoder) check(f fields, targetPort uint16, cfg Config) Check {
 		CertFile:  d.filePath(f["certFile"], ""),
 		KeyFile:   d.filePath(f["keyFile"], ""),
 		TokenFile: d.filePath(f["tokenFile"], ""),
+		Rise:      d.threshold(f["rise"], defaultRise),
+		Fall:      d.threshold(f["fall"], defaultFall),
 	}
 	var unused []string
 	switch check.Type {

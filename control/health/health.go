@@ -41,7 +41,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	ticker := time.NewTicker(c.check.Interval)
 	defer ticker.Stop()
 
-	var verdict verdict
+	verdict := verdict{check: c.check}
 	record := func(seen attempt) {
 		// A check that was cut short by ctx says nothing about the backend.
 		if ctx.Err() == nil && verdict.record(seen) {

@@ -1,10 +1,9 @@
 package health
 
-// A timeout may be one lost packet or a busy moment, and a pass may be a backend on its way down again.
-const (
-	timeoutsToFail  = 2
-	passesToRestore = 2
-)
+import "github.com/xdplb/xdplb/control/config"
+
+// timeoutsToBelieve is more than one, since a timeout may be one lost packet or a busy moment.
+const timeoutsToBelieve = 2
 
 type result int
 
@@ -22,9 +21,11 @@ type attempt struct {
 
 // verdict folds attempts into a Status.
 type verdict struct {
-	status Status
-	last   result // zero before the first check
-	streak int    // how many checks in a row ended as the last did
+	check    config.Check
+	status   Status
+	failures int    // how many checks in a row did not pass
+	last     result // zero before the first check
+	streak   int    // how many checks in a row ended as the last did
 }
 
 // record takes in one attempt and reports whether the status is new.
@@ -34,17 +35,29 @@ func (v *verdict) record(seen attempt) bool {
 		v.last, v.streak = seen.result, 0
 	}
 	v.streak++
+	v.failures++
+	if seen.result == passed {
+		v.failures = 0
+	}
 
 	switch {
-	case first:
+	case first, v.believes(seen.result):
 		v.status = seen.status
-	case seen.result == timedOut && v.streak < timeoutsToFail:
-	case seen.result == passed && v.streak < passesToRestore:
-		if v.status.Unreachable { // One answer proves that the machine is there.
-			v.status.Failure, v.status.Unreachable = Failed, false
-		}
-	default:
-		v.status = seen.status
+	case seen.result == passed && v.status.Unreachable: // One answer proves that the machine is there.
+		v.status.Failure, v.status.Unreachable = Failed, false
 	}
 	return first || v.status != before
+}
+
+// believes reports whether enough checks have ended like the latest to change the status.
+func (v *verdict) believes(latest result) bool {
+	rise, fall := v.check.Thresholds()
+	switch {
+	case latest == passed:
+		return v.streak >= rise
+	case v.status.Healthy && fall > 1:
+		return v.failures >= fall
+	default:
+		return latest == failed || v.streak >= timeoutsToBelieve
+	}
 }
