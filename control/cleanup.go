@@ -49,7 +49,7 @@ func Cleanup() error {
 	if err := loader.Remove(loader.DefaultPins); err != nil {
 		return fmt.Errorf("remove the dataplane: %w", err)
 	}
-	return errors.Join(netfilter.Remove(), admin.RemoveSocket(), host.UnmountBPFFS(), explainLostSysctls(unread))
+	return errors.Join(netfilter.Remove(), host.ReleaseNATPorts(), admin.RemoveSocket(), host.UnmountBPFFS(), explainLostSysctls(unread))
 }
 
 // explainLostSysctls says what follows from an error in opening the dataplane.

@@ -23,7 +23,7 @@ func handBack() error {
 	if err := loader.Downgrade(loader.DefaultPins); err != nil && !errors.Is(err, loader.ErrNoDataplane) {
 		return fmt.Errorf("put the dataplane in the last release's layout: %w", err)
 	}
-	if err := errors.Join(netfilter.Remove(), host.RemoveMirrors()); err != nil {
+	if err := errors.Join(netfilter.Remove(), host.RemoveMirrors(), host.ReleaseNATPorts()); err != nil {
 		return err
 	}
 	withdrawDowngradeRequest()

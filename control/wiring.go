@@ -70,7 +70,7 @@ func wireClient(n *node) (wiring, error) {
 		return wiring{}, fmt.Errorf("a client is nothing but the connect hook, and %w", err)
 	}
 	if wasMember := n.found.Self.IsValid(); wasMember {
-		if err := errors.Join(host.NewKeeper(n.memo).Serve(nil), netfilter.Remove(), n.Tables.DetachAll()); err != nil {
+		if err := errors.Join(host.NewKeeper(n.memo).Serve(nil), host.ReleaseNATPorts(), netfilter.Remove(), n.Tables.DetachAll()); err != nil {
 			return wiring{}, err
 		}
 	}
@@ -139,6 +139,7 @@ func wireMember(n *node) (wiring, error) {
 			reconcile.NewTrials(attachments),
 			reconcile.NewRoutes(n.Node, host.NewKeeper(n.memo)),
 			reconcile.NewDelivery(n.Node),
+			reconcile.NewNATPorts(),
 			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
 		},
 		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
