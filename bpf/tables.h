@@ -15,6 +15,7 @@ enum limit {
 	MAX_NODES = 128, // Node 0 is nobody, which makes a zeroed row an empty one.
 	MAX_PROBES = 4096,
 	MAX_FLOWS = 1 << 18,
+	MAX_CONDEMNED = 1 << 16,
 	// The live table and its successor may each give every service a row set of its own.
 	MAX_ROW_SETS = 2 * MAX_SERVICES,
 

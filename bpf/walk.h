@@ -7,12 +7,15 @@
 // step travels in the mark and only grows, so no packet can loop.
 #pragma once
 
+#include "condemned.h"
 #include "nat.h"
 #include "ownership.h"
 #include "walked.h"
 
 // One bit for each step of a walk, the first step lowest.
 typedef __u32 steps_t;
+
+enum { FIRST_PASS_STEPS = (1 << ROW_LENGTH) - 1 };
 
 static __always_inline __u64 row_of(const struct service *service, const struct flow *flow)
 {
@@ -133,6 +136,12 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 	return transmit_to(packet, packet->ethernet->source);
 }
 
+static __always_inline enum verdict leave_to_reset(const struct datagram *datagram)
+{
+	set_ttl(datagram, HIGHEST_MARK);
+	return counted(PASS, REASON_RESET);
+}
+
 // Nobody took the packet. This node's own stack refuses or resets it, unless it is worth waiting.
 // A SYN has no owner to wait for, only a Suspect backend that might have taken it.
 static __always_inline enum verdict give_up(const struct datagram *datagram, const struct flow *flow,
@@ -148,8 +157,7 @@ static __always_inline enum verdict give_up(const struct datagram *datagram, con
 	keep_for_backend(flow, service);
 	if (flow->syn)
 		return counted(PASS, REASON_REFUSED);
-	set_ttl(datagram, HIGHEST_MARK);
-	return counted(PASS, REASON_RESET);
+	return leave_to_reset(datagram);
 }
 
 // Goes on with the given steps. Those at this node itself need no trip over the wire.
@@ -175,9 +183,12 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 			count_sent(packet, flow, self);
 			return take(flow, service);
 		}
-		if (!steps)
-			return give_up(datagram, flow, service, row);
 	}
+	// Every live backend has disowned it. A Suspect one would never send it back.
+	if (!(steps & FIRST_PASS_STEPS) && service->patient && is_condemned(flow))
+		return leave_to_reset(datagram);
+	if (!steps)
+		return give_up(datagram, flow, service, row);
 
 	const __u32 step = first_step(steps), node = node_at(row, step);
 	if (!flow->syn || !(service->roles[node] & ROLE_NAT))

@@ -42,7 +42,7 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 		source.NewNames(n.Board),
 		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
 		source.NewSigns(n.Board, n.Tables.Dataplane, n.lists),
-		reconcile.NewResets(n.Node, n.lists),
+		reconcile.NewResets(n.Node),
 		n.hook,
 		n.admin,
 	)
@@ -141,6 +141,7 @@ func wireMember(n *node) (wiring, error) {
 			reconcile.NewDelivery(n.Node),
 			reconcile.NewNATPorts(),
 			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
+			reconcile.NewOrphans(n.Node, n.lists, members.ShareConnections),
 		},
 		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
 	}, nil

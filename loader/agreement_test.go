@@ -38,7 +38,9 @@ func TestProgramsAgreeWithTheModel(t *testing.T) {
 					trial := r.newTrial(d, next, d.lease(), sockets)
 					defer trial.end(d)
 					for range 20 {
-						trial.followWalk(d, d.frame(hostSelf, trial.flows()))
+						frame := d.frame(hostSelf, trial.flows())
+						trial.mayCondemn(d, frame)
+						trial.followWalk(d, frame)
 					}
 				})
 			})
@@ -128,7 +130,7 @@ func (tr trial) end(t reporter) {
 
 // forget removes what frames have left behind and could change the fate of others.
 func (r *rig) forget(t reporter) {
-	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), r.SweepFlows(func(Flow) bool { return false })))
+	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), wipe(r.maps.Condemned), r.SweepFlows(func(Flow) bool { return false })))
 }
 
 func (tr trial) flows() (flows []Flow) {

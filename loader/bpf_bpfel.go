@@ -26,6 +26,13 @@ type bpfBackendCounters struct {
 	Misses  uint64
 }
 
+type bpfCondemnation struct {
+	_               structs.HostLayout
+	ExpiresAt       uint64
+	ClientSequence  uint32
+	BackendSequence uint32
+}
+
 type bpfControl uint32
 
 const (
@@ -141,6 +148,7 @@ const (
 	bpfLimitMAX_NODES           bpfLimit = 128
 	bpfLimitMAX_PROBES          bpfLimit = 4096
 	bpfLimitMAX_FLOWS           bpfLimit = 262144
+	bpfLimitMAX_CONDEMNED       bpfLimit = 65536
 	bpfLimitMAX_ROW_SETS        bpfLimit = 128
 	bpfLimitSLOT_BITS           bpfLimit = 14
 	bpfLimitROW_LENGTH          bpfLimit = 8
@@ -335,6 +343,7 @@ type bpfVip struct {
 const (
 	bpfMapActiveTable      = "active_table"
 	bpfMapBackends         = "backends"
+	bpfMapCondemned        = "condemned"
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
 	bpfMapHeirs            = "heirs"
@@ -421,6 +430,7 @@ type bpfProgramSpecs struct {
 type bpfMapSpecs struct {
 	ActiveTable *ebpf.MapSpec `ebpf:"active_table"`
 	Backends    *ebpf.MapSpec `ebpf:"backends"`
+	Condemned   *ebpf.MapSpec `ebpf:"condemned"`
 	EchoReplies *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows       *ebpf.MapSpec `ebpf:"flows"`
 	Heirs       *ebpf.MapSpec `ebpf:"heirs"`
@@ -471,6 +481,7 @@ func (o *bpfObjects) Close() error {
 type bpfMaps struct {
 	ActiveTable *ebpf.Map `ebpf:"active_table"`
 	Backends    *ebpf.Map `ebpf:"backends"`
+	Condemned   *ebpf.Map `ebpf:"condemned"`
 	EchoReplies *ebpf.Map `ebpf:"echo_replies"`
 	Flows       *ebpf.Map `ebpf:"flows"`
 	Heirs       *ebpf.Map `ebpf:"heirs"`
@@ -492,6 +503,7 @@ func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.ActiveTable,
 		m.Backends,
+		m.Condemned,
 		m.EchoReplies,
 		m.Flows,
 		m.Heirs,

@@ -23,6 +23,7 @@ type Dump struct {
 	Heirs     []HeirDump     `json:"heirs,omitzero"`
 	Steerings []SteeringDump `json:"steerings,omitzero"`
 	Flows     []Flow         `json:"flows,omitzero"`
+	Condemned []Condemnation `json:"condemned,omitzero"`
 	Memo      *MemoDump      `json:"memo,omitzero"`
 }
 
@@ -102,7 +103,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations}
 	})
 
-	var errs [8]error
+	var errs [9]error
 	dump.Services, errs[0] = d.dumpServices(live, withRows)
 	*dump.Counters, errs[1] = d.Counters()
 	dump.Lease, errs[2] = d.dumpLease()
@@ -112,6 +113,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	dump.Memo, errs[6] = d.dumpMemo()
 	dump.Flows = []Flow{}
 	errs[7] = d.VisitFlows(func(flow Flow) { dump.Flows = append(dump.Flows, flow) })
+	dump.Condemned, errs[8] = d.dumpCondemned()
 	return dump, errors.Join(errs[:]...)
 }
 

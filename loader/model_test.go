@@ -12,12 +12,13 @@ import (
 
 // A model is one node's dataplane, on one interface.
 type model struct {
-	table    table.Table
-	instance table.Instance
-	lease    Lease
-	stack    *stack
-	records  records
-	flows    []*modelFlow
+	table     table.Table
+	instance  table.Instance
+	lease     Lease
+	stack     *stack
+	records   records
+	flows     []*modelFlow
+	condemned map[ends]table.Position
 	// output is what the real program made of the frame. Only NAT's port, which is its choice, is read from it.
 	output []byte
 }
@@ -165,6 +166,9 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	}
 	self := m.table.Self.As4()[3]
 
+	condemned := service.Patient && m.isCondemned(c)
+	reset := unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
+
 	for step := from; step < 16; step++ {
 		if step%8 >= len(row) || backends[row[step%8]].Roles&wanted[step/8] == 0 {
 			continue
@@ -174,6 +178,8 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 		case host == self && takes:
 			return taken(c).sentTo(self, c)
 		case host == self:
+		case step >= 8 && condemned:
+			return reset
 		case c.opens() && backends[host].Roles&table.NAT != 0:
 			return m.openFlow(c, host, backends[host].NATPort)
 		default:
@@ -185,6 +191,8 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	switch takes, _ := m.takes(c, 16); {
 	case takes:
 		return taken(c).sentTo(self, c)
+	case condemned:
+		return reset
 	case service.Patient && (!c.opens() || hasSuspect):
 		return unchanged(drop, c.frame, "drop_suspect")
 	case !c.isSegment():
@@ -192,6 +200,6 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	case c.opens():
 		return unchanged(pass, c.frame, "refused")
 	default:
-		return unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
+		return reset
 	}
 }

@@ -45,6 +45,14 @@ func borrowProgram(t testing.TB, name string) (*Dataplane, *ebpf.Program) {
 
 func wipe(m *ebpf.Map) error {
 	var errs []error
+	if m.Type() == ebpf.Hash {
+		for key := make([]byte, m.KeySize()); m.NextKey(nil, key) == nil; {
+			if err := m.Delete(key); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	// Socket storage has no entries to count, and goes with its sockets.
 	for key := range m.MaxEntries() {
 		var inner ebpf.MapID

@@ -41,6 +41,7 @@ func mapSections() []mapSection {
 		{"heirs", nil, "backends heard of while no agent was present", func(to *dump, from dump) { to.Heirs = from.Heirs }, writeMapHeirs},
 		{"steerings", nil, "this node's own redirected connections", func(to *dump, from dump) { to.Steerings = from.Steerings }, writeMapSteerings},
 		{"flows", []string{"openings"}, "connections under NAT", func(to *dump, from dump) { to.Flows = from.Flows }, writeMapFlows},
+		{"condemned", nil, "connections of members that are Gone", func(to *dump, from dump) { to.Condemned = from.Condemned }, writeMapCondemned},
 		{"memo", nil, "what one agent leaves for the next", func(to *dump, from dump) { to.Memo = from.Memo }, writeMapMemo},
 	}
 }
@@ -164,6 +165,7 @@ func (f mapFilter) apply(dump *loader.Dump) error {
 	dump.Services = slices.DeleteFunc(dump.Services, func(s loader.ServiceDump) bool { return !services[netip.AddrPortFrom(s.VIP, s.Port)] })
 	dump.Heirs = slices.DeleteFunc(dump.Heirs, func(h loader.HeirDump) bool { return !services[netip.AddrPortFrom(h.VIP, h.Port)] })
 	dump.Flows = slices.DeleteFunc(dump.Flows, func(f loader.Flow) bool { return !services[f.Service] })
+	dump.Condemned = slices.DeleteFunc(dump.Condemned, func(c loader.Condemnation) bool { return !services[c.Service] })
 	dump.Steerings = slices.DeleteFunc(dump.Steerings, func(s loader.SteeringDump) bool { return !services[s.Dialled] })
 	return nil
 }

@@ -168,6 +168,12 @@ func writeMapFlows(w io.Writer, dump loader.Dump) {
 	})
 }
 
+func writeMapCondemned(w io.Writer, dump loader.Dump) {
+	writeMapTable(w, "CLIENT\tSERVICE\tEXPIRES IN", dump.Condemned, func(c loader.Condemnation) string {
+		return fmt.Sprintf("%s\t%s\t%s", c.Client, c.Service, c.ExpiresIn.Round(time.Second))
+	})
+}
+
 func writeMapMemo(w io.Writer, dump loader.Dump) {
 	fmt.Fprintln(w, mapChoice(dump.Memo.Drained, "this node is drained", "this node is not drained"))
 	for _, saved := range dump.Memo.Sysctls {

@@ -119,7 +119,7 @@ func (c *Cluster) Run(ctx context.Context) error {
 
 // ShareConnections sends a list to one member.
 func (c *Cluster) ShareConnections(to table.MemberID, list *ConnectionList) error {
-	return c.endpoint.sendStream(gossipPortOf(to.Addr), list.encode())
+	return c.endpoint.sendStream(gossipPortOf(to.Addr), list.message())
 }
 
 // Close releases the port. It tells nobody: the node is still a member while its dataplane runs.

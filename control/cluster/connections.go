@@ -19,7 +19,11 @@ type ConnectionList struct {
 	Instance table.Instance
 	Sequence uint64 // orders the lists of one instance
 	VIP      netip.Addr
-	entries  []byte
+	// Positions is empty, or has one for each connection.
+	Positions []table.Position
+	// OwnerGone says that another member passes the list on, because it takes the owner for Gone.
+	OwnerGone bool
+	entries   []byte
 }
 
 const listHeaderSize = 32
@@ -49,9 +53,11 @@ func (l *ConnectionList) SameConnections(other *ConnectionList) bool {
 	return l.VIP == other.VIP && string(l.entries) == string(other.entries)
 }
 
-func (l *ConnectionList) encode() []byte {
+func (l *ConnectionList) encode() []byte { return l.appendBody(kindConnections.header()) }
+
+func (l *ConnectionList) appendBody(message []byte) []byte {
 	vip := l.VIP.As16()
-	message := binary.BigEndian.AppendUint64(kindConnections.header(), uint64(l.Instance))
+	message = binary.BigEndian.AppendUint64(message, uint64(l.Instance))
 	message = binary.BigEndian.AppendUint64(message, l.Sequence)
 	return append(append(message, vip[:]...), l.entries...)
 }

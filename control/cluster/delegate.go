@@ -69,14 +69,19 @@ func (d *delegate) receive(message []byte) error {
 		d.deliver(reports)
 		return err
 	case kindConnections:
-		list, err := decodeConnections(body)
-		if err == nil {
-			d.options.OnConnections(list)
-		}
-		return err
+		return d.deliverList(decodeConnections(body))
+	case kindPositions:
+		return d.deliverList(decodePositions(body))
 	default:
 		return nil // A later version's, which does not expect this one to understand.
 	}
+}
+
+func (d *delegate) deliverList(list *ConnectionList, err error) error {
+	if err == nil {
+		d.options.OnConnections(list)
+	}
+	return err
 }
 
 func (d *delegate) deliver(reports []plan.Report) {

@@ -21,6 +21,7 @@ type kind byte
 const (
 	kindReports     kind = 1 // a JSON array of plan.Report
 	kindConnections kind = 2 // see ConnectionList
+	kindPositions   kind = 3 // the same, with more about it
 )
 
 const maxTextSize = 160

@@ -3,18 +3,15 @@ package orphans
 import (
 	"context"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/mailbox"
-	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
-	storesPerVIP = 2
 	// refreshInterval serves a store whose agent restarted too quickly to be missed.
 	refreshInterval = 5 * time.Second
 	// firstRetry follows a failed delivery. The pause then doubles, up to refreshInterval.
@@ -26,18 +23,6 @@ const (
 type Replicas struct {
 	Lists  map[netip.Addr]*cluster.ConnectionList
 	Stores map[netip.Addr][]table.MemberID
-}
-
-// ChooseStores picks the members that follow this one in the order of addresses, which spreads the lists evenly.
-func ChooseStores(vip plan.VIPView) []table.MemberID {
-	self := slices.IndexFunc(vip.Members, func(m plan.MemberView) bool { return m.Self })
-	var stores []table.MemberID
-	for _, member := range slices.Concat(vip.Members[self+1:], vip.Members[:max(self, 0)]) {
-		if member.Agent && len(stores) < storesPerVIP {
-			stores = append(stores, member.ID)
-		}
-	}
-	return stores
 }
 
 // A Replicator keeps the stores' copies of this node's lists current.

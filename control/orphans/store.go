@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -22,15 +23,19 @@ const (
 	// maxAge is long because an owner whose agent is down sends no refreshes, and its connections live on.
 	maxAge = 24 * time.Hour
 
+	// noticeLag is how much older than this store's list, by their owner's clock, one may be that calls the owner Gone.
+	// Beyond that the owner has probably returned, and the notice was held up.
+	noticeLag = time.Second
+
 	// maxLists has room for every member's list on every VIP, and for those from before it rebooted.
 	maxLists = 2 * config.MaxPeers * config.MaxVIPs
-	// maxConnections has room for the longest lists of the members that chose this store, and of as many
-	// that chose it before. At 20 bytes for an IPv6 connection it bounds the store at 256 MB.
-	maxConnections = 2 * storesPerVIP * config.MaxVIPs * cluster.MaxListedConnections
+	// maxConnections has room for the longest lists of four members on every VIP.
+	// At 28 bytes for an IPv6 connection it bounds the store at 360 MB.
+	maxConnections = storesPerVIP * config.MaxVIPs * cluster.MaxListedConnections
 )
 
 var errStoreFull = errors.New("other members list more connections than this node can store, so some idle clients " +
-	"may not be told if their backend dies: check that all members see each other, since each should store the lists of only two")
+	"may not be told if their backend dies")
 
 // A ReplicaStore keeps other members' connection lists. It takes every list that is newer than its own
 // copy, and makes room by dropping those least likely to be needed. It is safe for concurrent use.
@@ -38,7 +43,8 @@ type ReplicaStore struct {
 	mutex    sync.Mutex
 	replicas map[replicaKey]*replica
 	// lostAt is when a list that may have been current was last dropped for want of room.
-	lostAt time.Time
+	lostAt  time.Time
+	noticed mailbox.Mailbox[struct{}]
 }
 
 type replicaKey struct {
@@ -52,6 +58,8 @@ type replica struct {
 	// Retain sets one of these. Until it has been asked about the owner, neither is set.
 	ownerIsMember bool
 	ownerLeftAt   time.Time
+	// noticed says that another member takes the owner for Gone, until TakeNotices has told so.
+	noticed bool
 }
 
 // A worth ranks replicas by how likely they are to be needed.
@@ -90,7 +98,9 @@ func (r *replica) expired(now time.Time) bool {
 }
 
 // NewReplicaStore returns one with no lists.
-func NewReplicaStore() *ReplicaStore { return &ReplicaStore{replicas: map[replicaKey]*replica{}} }
+func NewReplicaStore() *ReplicaStore {
+	return &ReplicaStore{replicas: map[replicaKey]*replica{}, noticed: mailbox.New[struct{}]()}
+}
 
 // Keep stores a list in place of any older one. The list must not be modified afterwards.
 func (s *ReplicaStore) Keep(list *cluster.ConnectionList) {
@@ -106,7 +116,39 @@ func (s *ReplicaStore) Keep(list *cluster.ConnectionList) {
 	case list.Sequence > kept.list.Sequence:
 		kept.list, kept.received = list, now
 	}
+	kept := s.replicas[key]
+	ownerSpokeSince := time.Duration(kept.list.Sequence-list.Sequence) > noticeLag
+	if list.OwnerGone && !ownerSpokeSince {
+		kept.noticed = true
+		s.noticed.Put(struct{}{})
+	}
 	s.shrink(now)
+}
+
+// Noticed signals that TakeNotices has something.
+func (s *ReplicaStore) Noticed() <-chan struct{} { return s.noticed }
+
+// TakeNotices returns the latest list of each owner that another member has called Gone since the last call.
+func (s *ReplicaStore) TakeNotices() (lists []*cluster.ConnectionList) {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	for _, kept := range s.replicas {
+		if kept.noticed {
+			kept.noticed = false
+			lists = append(lists, kept.list)
+		}
+	}
+	return lists
+}
+
+// Latest returns an owner's list, or nil. The store keeps it, in case the owner returns only to die again.
+func (s *ReplicaStore) Latest(owner table.Instance, vip netip.Addr) *cluster.ConnectionList {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	if kept := s.replicas[replicaKey{owner, vip}]; kept != nil {
+		return kept.list
+	}
+	return nil
 }
 
 // Retain tells the store which owners are members of a VIP and not Gone. The other lists go after a

@@ -2,6 +2,7 @@ package orphans
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -173,4 +174,25 @@ func TestAMembersListOutlastsItsAgentForADay(t *testing.T) {
 		s.Retain(membersUpTo(1))
 		s.expect(1, 1, 0)
 	})
+}
+
+func TestANoticeCountsUnlessItsOwnerHasSpokenSince(t *testing.T) {
+	listAt := func(sent time.Duration, ownerGone bool) *cluster.ConnectionList {
+		list := *shortList
+		list.Sequence, list.OwnerGone = uint64(sent), ownerGone
+		return &list
+	}
+	store, kept := NewReplicaStore(), listAt(time.Minute, false)
+	store.Keep(kept)
+	store.Keep(listAt(time.Minute-2*noticeLag, true))
+	if got := store.TakeNotices(); len(got) > 0 {
+		t.Errorf("an outdated notice counts: %v", got)
+	}
+
+	store.Keep(listAt(time.Minute-noticeLag/2, true))
+	for _, want := range [][]*cluster.ConnectionList{{kept}, nil} {
+		if got := store.TakeNotices(); !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
 }

@@ -48,6 +48,7 @@ func (h history) summary(reports reports, findings []finding) string {
 	for _, line := range slices.Sorted(maps.Keys(counts)) {
 		fmt.Fprintf(table, "%d\t%s\n", counts[line], line)
 	}
+	fmt.Fprintf(table, "\n%v\n", tallyNotices(findings))
 	_ = table.Flush() // A strings.Builder takes everything.
 	return text.String()
 }

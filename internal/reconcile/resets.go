@@ -11,17 +11,15 @@ import (
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/orphans"
-	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/sockets"
 	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/loader"
 )
 
-// Resets ends the connections of each backend that dies: those of this node's own clients, those that
-// it translates, and those whose list a dead member left with it.
+// Resets ends the connections of each backend that dies: those of this node's own clients, and those that
+// it translates. Orphans ends those that a dead member had listed.
 type Resets struct {
 	Node
-	lists *orphans.ReplicaStore
 
 	// Each death has goroutines of its own, since its clients are challenged for several seconds.
 	running sync.WaitGroup
@@ -29,9 +27,9 @@ type Resets struct {
 	stop    context.CancelFunc
 }
 
-// NewResets returns a reconciler that takes dead members' connections from the store.
-func NewResets(node Node, lists *orphans.ReplicaStore) *Resets {
-	r := &Resets{Node: node, lists: lists}
+// NewResets returns a reconciler that acts on each death once.
+func NewResets(node Node) *Resets {
+	r := &Resets{Node: node}
 	r.ctx, r.stop = context.WithCancel(context.Background())
 	return r
 }
@@ -50,9 +48,6 @@ func (r *Resets) Follow(state *agent.State) {
 		if len(death.Targets) > 0 {
 			r.running.Go(func() { r.closeSteered(death.Targets) })
 			r.running.Go(func() { r.endFlows(death.Targets) })
-		}
-		if death.Instance != 0 {
-			r.running.Go(func() { r.challengeListed(death) })
 		}
 	}
 }
@@ -91,22 +86,17 @@ func (r *Resets) endFlows(dead []netip.AddrPort) {
 	for vip, list := range lists {
 		r.running.Go(func() {
 			count, err := orphans.Challenge(r.ctx, list)
-			r.logChallenged(vip, count, err)
+			r.logChallenged(r.ctx, vip, count, err)
 		})
 	}
 }
 
-func (r *Resets) challengeListed(death plan.Death) {
-	count, err := r.lists.ChallengeClients(r.ctx, death.Instance, death.VIP)
-	r.logChallenged(death.VIP, count, err)
-}
-
-func (r *Resets) logChallenged(vip netip.Addr, count int, err error) {
+func (n Node) logChallenged(ctx context.Context, vip netip.Addr, count int, err error) {
 	switch {
-	case r.ctx.Err() != nil:
+	case ctx.Err() != nil:
 	case err != nil:
-		r.Log.Warn("a dead backend's idle clients were not told", zap.Stringer("vip", vip), zap.Error(err))
+		n.Log.Warn("a dead backend's idle clients were not told", zap.Stringer("vip", vip), zap.Error(err))
 	case count > 0:
-		r.Log.Info("told a dead backend's clients", zap.Stringer("vip", vip), zap.Int("connections", count))
+		n.Log.Info("told a dead backend's clients", zap.Stringer("vip", vip), zap.Int("connections", count))
 	}
 }
