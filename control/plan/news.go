@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -45,6 +46,7 @@ func (ps *peers) review(vip, ownAddress netip.Addr) (found news) {
 	for _, p := range ps.all {
 		before, now := p.reviewed, p.sighting()
 		p.reviewed = now
+		p.notePorts()
 
 		found.changed = found.changed || now.presence != before.presence
 		if now.live && (!before.live || now.active != before.active) {
@@ -72,10 +74,23 @@ func (ps *peers) deathOf(dead *peer, vip netip.Addr) Death {
 	return death
 }
 
-// targets returns where its backends are dialled or, given an address, were dialled while it had that.
-func (p *peer) targets(former netip.Addr) (targets []netip.AddrPort) {
+// notePorts remembers where it has been dialled. Those connections outlast a service that it drops, and it
+// can't count them, since they do not go through the VIP.
+func (p *peer) notePorts() {
 	for _, service := range p.vip.Services {
-		if service.Target.IsValid() {
+		if service.Target.Addr() == p.vip.Address && !slices.Contains(p.dialledPorts, service.Target.Port()) {
+			p.dialledPorts = append(p.dialledPorts, service.Target.Port())
+		}
+	}
+}
+
+// targets returns where its backends have been dialled or, given an address, were dialled while it had that.
+func (p *peer) targets(former netip.Addr) (targets []netip.AddrPort) {
+	for _, port := range p.dialledPorts {
+		targets = append(targets, netip.AddrPortFrom(cmp.Or(former, p.vip.Address), port))
+	}
+	for _, service := range p.vip.Services {
+		if boundElsewhere := service.Target.IsValid() && service.Target.Addr() != p.vip.Address; boundElsewhere {
 			targets = append(targets, netip.AddrPortFrom(cmp.Or(former, service.Target.Addr()), service.Target.Port()))
 		}
 	}

@@ -32,6 +32,8 @@ type peer struct {
 	showsLife bool
 	paths     pathFinder
 	reviewed  sighting // at the last settled step
+	// dialledPorts are all at which it has offered a backend at its own address.
+	dialledPorts []uint16
 }
 
 // A contact is the history of one member's echoes on one VIP's segment.
