@@ -29,7 +29,7 @@ const (
 	excuseOrphan excuse = "orphan"
 	// The VIP has moved away from a holder that had the connection, and direct return does not lead there.
 	excuseMoved excuse = "moved"
-	// A filter has barred the direct path to the owner for 10 s, or for as long as the node has known it.
+	// A filter came between the two, and the path probes have not come back for 10 s, or never have.
 	excuseFiltered excuse = "filtered"
 	// The node dialled a machine that had rebooted, by a table that still had it as it was before.
 	excuseRebooted excuse = "rebooted"
@@ -45,7 +45,7 @@ var allExcuses = []excuse{
 const (
 	// noticeTime is how long it may take to hear of a change by echo, or else to miss the echoes.
 	noticeTime = 6 * probeInterval
-	// meetingTime is how long it may take two nodes that can talk to find each other, or to find their path open.
+	// meetingTime is how long it may take two nodes that can talk to find each other.
 	meetingTime = 1100 * time.Millisecond
 	// filterGrace is how long direct connections outlast a filter.
 	filterGrace = 10 * time.Second
@@ -75,7 +75,8 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	_, listed := entry.Service(c.port)
 
 	forwarding := by.vipConfig(c.vip).Forwarding
-	filtered := w.filteredSince(by, owner.machine, plannedAt-meetingTime)
+	provenAt := by.kernel.pathProvenAt(c.vip, owner)
+	filtered := by.filteredAfter(provenAt) || owner.filteredAfter(provenAt)
 	noDirectReturn := forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && (filtered || !owner.onSubnet())
 	// A stand-in for a holder that has merely paused has to wait for it.
 	paused := met && plannedAt-heardAt >= noticeTime
@@ -87,7 +88,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 		return excuseGone
 	case noDirectReturn && !c.forwarded && !paused && owner != by.kernel:
 		return excuseMoved
-	case filtered && met && w.filteredThroughout(by, owner.machine, max(plannedAt-filterGrace, known.since, servingSince)):
+	case forwarding == config.ForwardingAuto && filtered && met && plannedAt-provenAt >= filterGrace:
 		return excuseFiltered
 	case tooEarly && w.now-plannedAt > probeInterval:
 		return excuseFrozen
@@ -121,17 +122,17 @@ func (p *process) excuseForClosing(c *connection) excuse {
 	}
 }
 
-// filteredSince reports whether a filter has been between two machines at any time since then.
-func (w *world) filteredSince(a, b *machine, since moment) bool {
-	return a.filter != filterNothing || b.filter != filterNothing || max(a.filteredUntil, b.filteredUntil) >= since
+// pathProvenAt returns when both of a node's path probes to another last came back, while the two have shared a VIP.
+func (k *kernel) pathProvenAt(v vip, to *kernel) moment {
+	at, ever := k.provenAt[path{v, to.instance}]
+	if !ever || at < max(k.enteredAt[v], to.enteredAt[v]) {
+		return never
+	}
+	return at
 }
 
-// filteredThroughout reports whether the latest filter between two machines was there already by then.
-func (w *world) filteredThroughout(a, b *machine, since moment) bool {
-	return slices.ContainsFunc([]*machine{a, b}, func(m *machine) bool {
-		lasted := m.filter != filterNothing || m.filteredUntil >= a.kernel.plannedAt-meetingTime
-		return lasted && m.filteredSince <= since+noticeTime
-	})
+func (m *machine) filteredAfter(at moment) bool {
+	return m.filter != filterNothing || m.filteredUntil > at
 }
 
 // lossy reports whether so much is lost that every beacon of a search may be.

@@ -58,16 +58,28 @@ type history struct {
 	heardAt map[table.Instance]moment
 	// servingSince has when its reports began to say so, for each service.
 	servingSince map[netip.AddrPort]moment
+	// provenAt has when both probes of each path last came back together.
+	provenAt map[path]moment
+	// enteredAt is when each VIP came into its table.
+	enteredAt [config.MaxVIPs]moment
 	// detachedAt is when other software last detached its programs.
 	detachedAt moment
 	// translatedAt is when its agent last stood by a table that uses NAT.
 	translatedAt moment
 }
 
+type path struct {
+	vip vip
+	to  table.Instance
+}
+
 func newKernel(m *machine) *kernel {
 	return &kernel{
 		machine: m, instance: table.Instance(m.world.random.Uint64()), bootedAt: m.world.now - bootTime, backends: map[uint16]backend{},
-		history: history{heardAt: map[table.Instance]moment{}, servingSince: map[netip.AddrPort]moment{}, detachedAt: never, translatedAt: never},
+		history: history{
+			heardAt: map[table.Instance]moment{}, servingSince: map[netip.AddrPort]moment{}, provenAt: map[path]moment{},
+			detachedAt: never, translatedAt: never,
+		},
 	}
 }
 

@@ -21,8 +21,8 @@ type machine struct {
 	proxiesARP bool
 
 	filter filter
-	// filteredSince and filteredUntil span the latest filter.
-	filteredSince, filteredUntil moment
+	// filteredUntil is when a filter last went.
+	filteredUntil moment
 
 	kernel *kernel  // nil without power
 	agent  *process // nil while none runs
@@ -102,10 +102,7 @@ func (m *machine) setCarrier(carrier bool) {
 }
 
 func (m *machine) setFilter(next filter) {
-	switch {
-	case m.filter == filterNothing && next != filterNothing:
-		m.filteredSince = m.world.now
-	case m.filter != filterNothing && next == filterNothing:
+	if m.filter != filterNothing {
 		m.filteredUntil = m.world.now
 	}
 	m.filter = next

@@ -35,14 +35,14 @@ func (m *kernelMaps) Commit(next table.Table) error {
 func (m *kernelMaps) install(next table.Table) {
 	k := m.kernel
 	m.changed = m.changed || !next.Equal(k.table)
+	for v := range m.world.vips {
+		if before, _ := k.table.VIP(v.address()); before.Link == 0 {
+			k.claims[v], k.enteredAt[v] = claims{}, m.world.now
+		}
+	}
 	k.table = next
 	if len(next.Links) > 0 {
 		k.echoAddress = next.Links[0].IPv4
-	}
-	for v := range m.world.vips {
-		if _, kept := next.VIP(v.address()); !kept {
-			k.claims[v] = claims{}
-		}
 	}
 }
 
@@ -51,7 +51,8 @@ func (m *kernelMaps) Rivals() (map[netip.Addr]loader.Rival, error) {
 	for v := range m.world.vips {
 		c := &m.kernel.claims[v]
 		c.read = c.seen
-		if c.seen == c.acknowledged {
+		_, inTable := m.kernel.table.VIP(v.address())
+		if !inTable || c.seen == c.acknowledged {
 			continue
 		}
 		if rivals == nil {

@@ -36,6 +36,12 @@ func (p *prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 			p.kernel.heardAt[r.echo.Instance] = now
 		}
 	}
+	for try, echo := range echoes {
+		answer := plan.Endpoint{Link: try.Link, Address: try.Address, MAC: try.MAC}
+		if _, answered := echoes[answer]; answered && try.TryPort != 0 {
+			p.kernel.provenAt[path{vipAt(try.Address), echo.Instance}] = now
+		}
+	}
 	p.replies = slices.DeleteFunc(p.replies, func(r reply) bool { return r.arrivesAt <= now })
 	return echoes, nil
 }
