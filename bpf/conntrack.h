@@ -39,6 +39,7 @@ enum translation {
 	UNTRANSLATED,
 	TRANSLATED_CLOSED,
 	TRANSLATED_OPEN,
+	TRANSLATED_HANDSHAKE, // Open, and awaiting the last ACK of its handshake.
 };
 
 static __always_inline enum translation translation_in(const void *entry)
@@ -49,6 +50,8 @@ static __always_inline enum translation translation_in(const void *entry)
 	// Conntrack also makes an entry for an unowned segment. Only an answer shows that a backend is behind it.
 	if (!(status & IPS_DST_NAT) || !(status & IPS_SEEN_REPLY))
 		return UNTRANSLATED;
+	if (state == TCP_CONNTRACK_SYN_RECV)
+		return TRANSLATED_HANDSHAKE;
 	return state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE ? TRANSLATED_CLOSED : TRANSLATED_OPEN;
 }
 

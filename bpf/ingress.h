@@ -29,6 +29,8 @@ static __always_inline enum verdict handle_ip(const struct packet *packet, enum 
 		return unparsed(parsed);
 	if (is_returned_probe(&datagram) && flow.tcp)
 		return record_returned_probe(packet, flow.tcp);
+	if (is_self_test(packet, &flow))
+		return DELIVER;
 	return balance(packet, &datagram, &flow, vip, index);
 }
 

@@ -6,8 +6,9 @@
 
 enum stake {
 	STAKE_NONE,
-	STAKE_WEAK,   // Enough in the second pass, when nobody had a better one.
-	STAKE_STRONG, // Enough in the first.
+	STAKE_WEAK,	 // Enough in the second pass, when nobody had a better one.
+	STAKE_STRONG,	 // Enough in the first.
+	STAKE_HANDSHAKE, // The same, in a connection that awaits the last ACK of its handshake.
 };
 
 // The state of the socket that the stack would give the flow to, or BPF_TCP_CLOSE.
@@ -108,21 +109,21 @@ static __always_inline enum stake stake_in(const struct packet *packet, const st
 	__u32 state = state_with_cookie(packet, datagram, flow, service);
 
 	if (is_connection(state) && state != BPF_TCP_TIME_WAIT)
-		return STAKE_STRONG;
+		return state == BPF_TCP_NEW_SYN_RECV ? STAKE_HANDSHAKE : STAKE_STRONG;
 	if (flow->syn)
 		return stake_in_syn(packet, flow, service, state);
 
 	const enum translation translation = translation_of(packet, flow);
-	if (translation == TRANSLATED_OPEN) {
+	if (translation >= TRANSLATED_OPEN) {
 		count(REASON_FOUND_IN_CONNTRACK);
-		return STAKE_STRONG;
+		return translation == TRANSLATED_HANDSHAKE ? STAKE_HANDSHAKE : STAKE_STRONG;
 	}
 	// This may be an orphaned FIN_WAIT2, which needs the client's FIN, or a relic whose port the
 	// client has since reused with another backend.
 	if (state == BPF_TCP_TIME_WAIT || translation == TRANSLATED_CLOSED)
 		return STAKE_WEAK;
 	if (flow->tcp && needs_steering(service) && has_valid_cookie(packet, datagram, flow, service))
-		return STAKE_STRONG;
+		return STAKE_HANDSHAKE;
 	return STAKE_NONE;
 }
 

@@ -10,6 +10,7 @@
 #include "condemned.h"
 #include "nat.h"
 #include "ownership.h"
+#include "sightings.h"
 #include "walked.h"
 
 // One bit for each step of a walk, the first step lowest.
@@ -73,8 +74,10 @@ static __always_inline void keep_for_backend(const struct flow *flow, const stru
 		note_walked(syn_digest(flow->client, flow->family, flow->client_port, flow->port));
 }
 
-static __always_inline enum verdict take(const struct flow *flow, const struct service *service)
+static __always_inline enum verdict take(const struct flow *flow, const struct service *service, enum stake stake)
 {
+	if (flow->syn || (stake == STAKE_HANDSHAKE && flow->tcp && !flow->tcp->rst))
+		note_client(flow, service, !flow->syn);
 	keep_for_backend(flow, service);
 	return counted(DELIVER, flow->syn ? REASON_ACCEPTED : REASON_DELIVERED);
 }
@@ -126,7 +129,7 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 	enum stake stake = stake_in(packet, datagram, flow, service);
 
 	if (suffices(stake, datagram->ttl & MARK_STEP))
-		return take(flow, service);
+		return take(flow, service, stake);
 	if (mac_is_multicast(&packet->ethernet->source))
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 
@@ -181,7 +184,7 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 		}
 		if (mine) {
 			count_sent(packet, flow, self);
-			return take(flow, service);
+			return take(flow, service, stake);
 		}
 	}
 	// Every live backend has disowned it. A Suspect one would never send it back.

@@ -56,6 +56,7 @@ enum mark {
 
 enum control {
 	CONTROL_PORT = 7461,
+	SELF_TEST_PORT = 599,
 	CONTROL_MAGIC = 0x786c6201, // "xlb" and the format's version
 
 	CONTROL_ECHO_REQUEST = 1,

@@ -37,6 +37,7 @@ type bpfControl uint32
 
 const (
 	bpfControlCONTROL_PORT         bpfControl = 7461
+	bpfControlSELF_TEST_PORT       bpfControl = 599
 	bpfControlCONTROL_MAGIC        bpfControl = 2020368897
 	bpfControlCONTROL_ECHO_REQUEST bpfControl = 1
 	bpfControlCONTROL_ECHO_REPLY   bpfControl = 2
@@ -293,6 +294,21 @@ type bpfService struct {
 	Name        [64]int8
 }
 
+type bpfSighting struct {
+	_           structs.HostLayout
+	Client      [2]uint64
+	ServiceKey  uint32
+	Syns        uint32
+	Completions uint32
+	Reserved    uint32
+}
+
+type bpfSightingTable struct {
+	_         structs.HostLayout
+	Known     [128]bpfSighting
+	Strangers [128]bpfSighting
+}
+
 type bpfStation struct {
 	_        structs.HostLayout
 	Mac      bpfMac
@@ -356,6 +372,7 @@ const (
 	bpfMapRivalCounts      = "rival_counts"
 	bpfMapRivals           = "rivals"
 	bpfMapRowSets          = "row_sets"
+	bpfMapSightings        = "sightings"
 	bpfMapSteerings        = "steerings"
 	bpfMapTables           = "tables"
 	bpfMapWalkedSyns       = "walked_syns"
@@ -443,6 +460,7 @@ type bpfMapSpecs struct {
 	RivalCounts *ebpf.MapSpec `ebpf:"rival_counts"`
 	Rivals      *ebpf.MapSpec `ebpf:"rivals"`
 	RowSets     *ebpf.MapSpec `ebpf:"row_sets"`
+	Sightings   *ebpf.MapSpec `ebpf:"sightings"`
 	Steerings   *ebpf.MapSpec `ebpf:"steerings"`
 	Tables      *ebpf.MapSpec `ebpf:"tables"`
 	WalkedSyns  *ebpf.MapSpec `ebpf:"walked_syns"`
@@ -494,6 +512,7 @@ type bpfMaps struct {
 	RivalCounts *ebpf.Map `ebpf:"rival_counts"`
 	Rivals      *ebpf.Map `ebpf:"rivals"`
 	RowSets     *ebpf.Map `ebpf:"row_sets"`
+	Sightings   *ebpf.Map `ebpf:"sightings"`
 	Steerings   *ebpf.Map `ebpf:"steerings"`
 	Tables      *ebpf.Map `ebpf:"tables"`
 	WalkedSyns  *ebpf.Map `ebpf:"walked_syns"`
@@ -516,6 +535,7 @@ func (m *bpfMaps) Close() error {
 		m.RivalCounts,
 		m.Rivals,
 		m.RowSets,
+		m.Sightings,
 		m.Steerings,
 		m.Tables,
 		m.WalkedSyns,

@@ -129,6 +129,7 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapRivalCounts: &m.RivalCounts,
 		bpfMapRivals:      &m.Rivals,
 		bpfMapRowSets:     &m.RowSets,
+		bpfMapSightings:   &m.Sightings,
 		bpfMapSteerings:   &m.Steerings,
 		bpfMapTables:      &m.Tables,
 		bpfMapWalkedSyns:  &m.WalkedSyns,

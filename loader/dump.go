@@ -24,6 +24,7 @@ type Dump struct {
 	Steerings []SteeringDump `json:"steerings,omitzero"`
 	Flows     []Flow         `json:"flows,omitzero"`
 	Condemned []Condemnation `json:"condemned,omitzero"`
+	Sightings []Sighting     `json:"sightings,omitzero"`
 	Memo      *MemoDump      `json:"memo,omitzero"`
 }
 
@@ -103,7 +104,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations}
 	})
 
-	var errs [9]error
+	var errs [10]error
 	dump.Services, errs[0] = d.dumpServices(live, withRows)
 	*dump.Counters, errs[1] = d.Counters()
 	dump.Lease, errs[2] = d.dumpLease()
@@ -114,6 +115,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	dump.Flows = []Flow{}
 	errs[7] = d.VisitFlows(func(flow Flow) { dump.Flows = append(dump.Flows, flow) })
 	dump.Condemned, errs[8] = d.dumpCondemned()
+	dump.Sightings, errs[9] = d.Sightings()
 	return dump, errors.Join(errs[:]...)
 }
 

@@ -83,6 +83,8 @@ func (m *model) handle(frame []byte) effect {
 		return unchanged(pass, frame)
 	case c.isMiss() && c.isSegment() && ip.source == ip.family.prober():
 		return m.recordEcho(frame, c.body+20)
+	case c.remote.Port() == SelfTestPort && senderOf(frame) == m.link().MAC:
+		return unchanged(pass, frame)
 	default:
 		return m.balance(c)
 	}

@@ -11,7 +11,7 @@ import (
 
 // A quickValue has the same bytes in Go as in its map.
 type quickValue interface {
-	bpfLease | bpfEchoReply | bpfRival | bpfRivalCounts | bpfRivalAcks
+	bpfLease | bpfEchoReply | bpfRival | bpfRivalCounts | bpfRivalAcks | bpfSightingTable
 }
 
 // accessEntry looks up or updates one entry of a plain array with a raw system call. The agent makes

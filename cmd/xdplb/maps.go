@@ -42,6 +42,7 @@ func mapSections() []mapSection {
 		{"steerings", nil, "this node's own redirected connections", func(to *dump, from dump) { to.Steerings = from.Steerings }, writeMapSteerings},
 		{"flows", []string{"openings"}, "connections under NAT", func(to *dump, from dump) { to.Flows = from.Flows }, writeMapFlows},
 		{"condemned", nil, "connections of members that are Gone", func(to *dump, from dump) { to.Condemned = from.Condemned }, writeMapCondemned},
+		{"sightings", nil, "a sample of the clients whose handshakes came to this node", func(to *dump, from dump) { to.Sightings = from.Sightings }, writeMapSightings},
 		{"memo", nil, "what one agent leaves for the next", func(to *dump, from dump) { to.Memo = from.Memo }, writeMapMemo},
 	}
 }
@@ -166,6 +167,7 @@ func (f mapFilter) apply(dump *loader.Dump) error {
 	dump.Heirs = slices.DeleteFunc(dump.Heirs, func(h loader.HeirDump) bool { return !services[netip.AddrPortFrom(h.VIP, h.Port)] })
 	dump.Flows = slices.DeleteFunc(dump.Flows, func(f loader.Flow) bool { return !services[f.Service] })
 	dump.Condemned = slices.DeleteFunc(dump.Condemned, func(c loader.Condemnation) bool { return !services[c.Service] })
+	dump.Sightings = slices.DeleteFunc(dump.Sightings, func(s loader.Sighting) bool { return !services[s.Service] })
 	dump.Steerings = slices.DeleteFunc(dump.Steerings, func(s loader.SteeringDump) bool { return !services[s.Dialled] })
 	return nil
 }

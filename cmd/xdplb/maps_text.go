@@ -174,6 +174,12 @@ func writeMapCondemned(w io.Writer, dump loader.Dump) {
 	})
 }
 
+func writeMapSightings(w io.Writer, dump loader.Dump) {
+	writeMapTable(w, "SERVICE\tCLIENT\tHANDSHAKES\tSYNS SINCE", dump.Sightings, func(s loader.Sighting) string {
+		return fmt.Sprintf("%s\t%s\t%d\t%d", s.Service, s.Client, s.Completions, s.SYNs)
+	})
+}
+
 func writeMapMemo(w io.Writer, dump loader.Dump) {
 	fmt.Fprintln(w, mapChoice(dump.Memo.Drained, "this node is drained", "this node is not drained"))
 	for _, saved := range dump.Memo.Sysctls {
