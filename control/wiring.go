@@ -132,6 +132,7 @@ func wireMember(n *node) (wiring, error) {
 			sites,
 			members,
 			source.NewOwnBackends(n.Board, n.Tables.Dataplane, n.admin.metrics.ObserveCheck),
+			source.NewSelfTests(n.Board, n.Tables.Dataplane, n.Log),
 			source.NewSurveys(n.Board, sender),
 			source.NewHops(n.Board),
 

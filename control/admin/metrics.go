@@ -71,12 +71,13 @@ var (
 	memberAgent = gauge("member_agent", "Whether the member has an agent that this node hears from.", "vip", "member")
 	roundTrip   = gauge("echo_round_trip_seconds", "The latest echo's round trip to a live member.", "vip", "member")
 
-	backendState   = gauge("backend_state", "1 for the backend's state (Ready, Draining, Suspect or Gone), else 0.", "vip", "port", "backend", "state")
-	backendPath    = gauge("backend_path", "1 for the way this node would reach the backend (direct or nat), else 0.", "vip", "port", "backend", "path")
-	backendPackets = counter("backend_packets", "Packets that this node sent to the backend.", "backend")
-	backendBytes   = counter("backend_bytes", "Bytes that this node sent to the backend.", "backend")
-	backendSYNs    = counter("backend_syns", "New connections that this node offered to the backend.", "backend")
-	backendMisses  = counter("backend_misses", "Packets that the backend sent back to this node.", "backend")
+	backendState       = gauge("backend_state", "1 for the backend's state (Ready, Draining, Suspect or Gone), else 0.", "vip", "port", "backend", "state")
+	backendPath        = gauge("backend_path", "1 for the way this node would reach the backend (direct or nat), else 0.", "vip", "port", "backend", "path")
+	backendUnreachable = gauge("backend_unreachable", "1 for the likely cause (firewall, no-route, dead-gateway or wrong-route) if clients can't reach the backend, else 0.", "vip", "port", "backend", "cause")
+	backendPackets     = counter("backend_packets", "Packets that this node sent to the backend.", "backend")
+	backendBytes       = counter("backend_bytes", "Bytes that this node sent to the backend.", "backend")
+	backendSYNs        = counter("backend_syns", "New connections that this node offered to the backend.", "backend")
+	backendMisses      = counter("backend_misses", "Packets that the backend sent back to this node.", "backend")
 
 	misses = counter("dataplane_misses", "Tries that this node did not take.", "reason")
 	drops  = counter("dataplane_drops", "Packets that this node dropped.", "reason")
@@ -160,10 +161,12 @@ func metricOf(reason loader.Reason) metric {
 func (s sink) putBackends(vip VIP) {
 	states := []table.State{table.StateReady, table.StateDraining, table.StateSuspect, table.StateGone}
 	paths := []plan.Path{plan.PathDirect, plan.PathNAT}
+	obstacles := []plan.Obstacle{plan.ObstacleFirewall, plan.ObstacleNoRoute, plan.ObstacleDeadGateway, plan.ObstacleWrongRoute}
 	for _, service := range vip.Services {
 		for _, backend := range service.Backends {
 			labels := []string{vip.Address.String(), portLabel(service), backend.Member.String()}
 			putChoice(s, backendState, backend.State, states, labels...)
+			putChoice(s, backendUnreachable, backend.Unreachable.Obstacle, obstacles, labels...)
 			if backend.Path != "" {
 				putChoice(s, backendPath, backend.Path, paths, labels...)
 			}

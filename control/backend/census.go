@@ -156,6 +156,9 @@ func (t *censusTaker) rest(mayBeOutdated bool) time.Duration {
 }
 
 func (c Census) addSocket(connection sockets.Connection) {
+	if connection.Remote.Port() == loader.SelfTestPort && !connection.Open {
+		return
+	}
 	c.Sockets[connection.Local]++
 	if connection.Open {
 		c.addOpen(connection.Local, connection.Remote)

@@ -98,6 +98,21 @@ func cleanVIP(vip *plan.VIPReport) error {
 		}
 		cleanText(&service.Name, &service.Reason)
 	}
+	return cleanSelfTests(vip)
+}
+
+func cleanSelfTests(vip *plan.VIPReport) error {
+	const mostPerService = 16
+	if max(len(vip.Faults), len(vip.Answers)) > mostPerService*len(vip.Services) {
+		return errors.New("too many results of self-tests")
+	}
+	for i := range vip.Faults {
+		fault := &vip.Faults[i]
+		if !isHostAddress(fault.Source) {
+			return errors.New("an invalid fault")
+		}
+		cleanText((*string)(&fault.Clients), (*string)(&fault.Obstacle), (*string)(&fault.Route))
+	}
 	return nil
 }
 

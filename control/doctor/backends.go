@@ -41,6 +41,9 @@ func judgeService(service netip.AddrPort, backends []plan.BackendView) (findings
 	ready := 0
 	for _, b := range backends {
 		switch {
+		case b.Unreachable != plan.Fault{}:
+			findings = append(findings, backendTopic(service, b.Member.Addr).
+				problem("it is unreachable, %s: %s", b.Unreachable.Consequence(), b.Unreachable).remedy("on that machine, "+b.Unreachable.Remedy()))
 		case b.State == table.StateReady:
 			ready++
 		case b.Listening || b.State != table.StateDraining: // A worker is not meant to listen.

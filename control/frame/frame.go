@@ -88,15 +88,26 @@ type TCPFlags uint16
 // The flags that the agent sets.
 const (
 	SYN TCPFlags = 0x02
+	RST TCPFlags = 0x04
 	ACK TCPFlags = 0x10
 )
 
 // TCP returns an IP packet with a segment in it, whose sequence and acknowledgement numbers are random.
 func TCP(from, to netip.AddrPort, flags TCPFlags, ttl uint8, payload []byte) []byte {
+	return tcp(from, to, flags, ttl, rand.Uint64(), payload)
+}
+
+// NumberedTCP returns an IP packet with an empty segment in it, which acknowledges nothing.
+func NumberedTCP(from, to netip.AddrPort, flags TCPFlags, ttl uint8, sequence uint32) []byte {
+	return tcp(from, to, flags, ttl, uint64(sequence)<<32, nil)
+}
+
+// tcp takes the sequence and acknowledgement numbers as one.
+func tcp(from, to netip.AddrPort, flags TCPFlags, ttl uint8, numbers uint64, payload []byte) []byte {
 	const headerLength, window = tcpSize / 4 << 12, 0xffff
 
 	segment := appendPorts(make([]byte, 0, tcpSize), from, to)
-	segment = binary.BigEndian.AppendUint64(segment, rand.Uint64())
+	segment = binary.BigEndian.AppendUint64(segment, numbers)
 	segment = binary.BigEndian.AppendUint16(segment, headerLength|uint16(flags))
 	segment = binary.BigEndian.AppendUint16(segment, window)
 	segment = append(segment[:tcpSize], payload...)

@@ -16,6 +16,7 @@ const (
 	CauseCheckFailed  Cause = "check-failed" // The check has words of its own.
 	CauseUnproven     Cause = "unproven"
 	CauseLinkSettling Cause = "link-settling"
+	CauseUnreachable  Cause = "unreachable" // Its Fault has words of its own.
 )
 
 // The causes that a node finds for another machine's.

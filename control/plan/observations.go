@@ -13,6 +13,8 @@ type Observations struct {
 	Segments map[netip.Addr]Segment
 	// Backends describes this node's own, by VIP and port.
 	Backends map[netip.AddrPort]Backend
+	// SelfTests has the results of the last plan's, by VIP and port.
+	SelfTests map[netip.AddrPort]SelfTestResult
 	// Sockets counts this node's TCP sockets in any state but listening, by VIP and port.
 	Sockets map[netip.AddrPort]int
 	// Flows counts this node's connections under NAT, by VIP and port.

@@ -33,6 +33,8 @@ type Plan struct {
 	Table   table.Table
 	// Passive lists the VIPs for which this node needs to know the Occupants.
 	Passive []netip.Addr
+	// SelfTests are those to put to this node's own stack.
+	SelfTests []SelfTest
 	// Report is this node's own. When its Revision is new, send it to the Audience. A client has none.
 	Report   Report
 	Audience []table.MemberID

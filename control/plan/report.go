@@ -57,6 +57,10 @@ type VIPReport struct {
 	// Hears lists the active members that answer its echoes.
 	Hears    []table.Instance `json:"hears,omitempty"`
 	Services []ServiceReport  `json:"services,omitempty"`
+	// SelfTested says that it tests whether its stack answers clients, and so gives Faults and Answers.
+	SelfTested bool     `json:"selfTested,omitempty"`
+	Faults     []Fault  `json:"faults,omitempty"`
+	Answers    []Answer `json:"answers,omitempty"`
 }
 
 // A Claim is a member's hold on a VIP. Of two equally preferred holders, the later term stays; within
@@ -127,7 +131,8 @@ func (r VIPReport) equal(other VIPReport) bool {
 	sameBid := r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness
 	sameClaim := r.Claim == other.Claim && r.Tied == other.Tied && r.Anchored == other.Anchored
 	sameLists := slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
-	return samePlace && sameBid && sameClaim && sameLists
+	sameTests := r.SelfTested == other.SelfTested && slices.Equal(r.Faults, other.Faults) && slices.Equal(r.Answers, other.Answers)
+	return samePlace && sameTests && sameBid && sameClaim && sameLists
 }
 
 // sameAs ignores the revision.

@@ -83,6 +83,8 @@ type BackendView struct {
 	// Path is how this node would reach it, and PathReason why not by direct return.
 	Path       Path   `json:"path,omitempty"`
 	PathReason string `json:"pathReason,omitempty"`
+	// Unreachable is the kind of client that it fails to serve, if there is one.
+	Unreachable Fault `json:"unreachable,omitzero"`
 }
 
 // Reasons for which a node is passive.
@@ -188,6 +190,7 @@ func (view *VIPView) showServices(p picture, heard *peers) {
 			}
 			peer := heard.find(b.member.Instance)
 			shown := b.viewByState(peer != nil && peer.record.agentAnswers)
+			shown.Unreachable = b.shownFault()
 			if p.attached {
 				shown.showPath(b)
 			}

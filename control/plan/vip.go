@@ -151,7 +151,7 @@ func (v *vip) observeAsMember(at *moment, plan *Plan) {
 // decide adds a member's part in the VIP to the plan, and returns its report on it.
 func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPReport {
 	v.join(at, rosterFull)
-	report := v.describe(at, self.Priority)
+	report := v.describe(at, self.Priority, plan)
 
 	tied := v.policy().holderServesAll || len(v.flows) > 0
 	anchored := tied && v.wouldStrandConnections(at, report.Services)
@@ -203,7 +203,7 @@ func (v *vip) join(at *moment, rosterFull bool) {
 }
 
 // describe returns this node's report on the VIP, but for its claim.
-func (v *vip) describe(at *moment, priority config.Priority) VIPReport {
+func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPReport {
 	// Once a round is enough. When many join at once, each one's report would otherwise cause another from all.
 	if at.Round || v.lastLink == (table.Link{}) {
 		v.hears = v.peers.heard()
@@ -229,6 +229,7 @@ func (v *vip) describe(at *moment, priority config.Priority) VIPReport {
 		absence = CauseJoining
 	}
 	report.Services = v.own.describe(at, v.origin, absence)
+	v.judgeFromOutside(at, &report, plan)
 	report.Fitness = v.policy().fitness(at.Drained, report.Services)
 	return report
 }

@@ -33,11 +33,12 @@ type Facts struct {
 
 	// From the sources.
 	Place
-	Backends backend.Snapshot
-	Resolved peers.List
-	Listings map[netip.AddrPort]plan.Listing
-	Verdicts map[plan.Check]plan.Verdict
-	Hops     map[netip.Addr]table.MAC
+	Backends  backend.Snapshot
+	SelfTests map[netip.AddrPort]plan.SelfTestResult
+	Resolved  peers.List
+	Listings  map[netip.AddrPort]plan.Listing
+	Verdicts  map[plan.Check]plan.Verdict
+	Hops      map[netip.Addr]table.MAC
 	// Signs and Witnessed answer the plan's Queries and WitnessesOn.
 	Signs     map[netip.Addr]plan.Sign
 	Witnessed map[table.Ifindex]time.Time

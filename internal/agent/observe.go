@@ -31,6 +31,7 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 	seen := plan.Observations{
 		Segments:      o.segments(facts),
 		Backends:      facts.Backends.Backends,
+		SelfTests:     facts.SelfTests,
 		Sockets:       facts.Backends.Census.Sockets,
 		Flows:         facts.Backends.Census.Flows,
 		Listings:      facts.Listings,

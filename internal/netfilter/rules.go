@@ -91,6 +91,7 @@ func chainsFor(vips []VIP, translated []*family) []chain {
 		{bridgedChain, forEach(vips, bridgedRules)},
 		{unownedChain, forEach(vips, unownedRules)},
 		{outgoingChain, append(forEach(vips, resetRules), challengeRule())},
+		{testedChain, testedRules()},
 	}
 	if rules := forEach(vips, guardRules); len(rules) > 0 {
 		chains = append(chains, chain{guardChain, rules})

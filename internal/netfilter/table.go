@@ -47,6 +47,11 @@ func (c *connection) write(chains []chain) error {
 			c.AddTable(table)
 		}
 	}
+	if len(chains) > 0 {
+		if err := errors.Join(c.AddSet(ipv4.answerSet(), nil), c.AddSet(ipv6.answerSet(), nil)); err != nil {
+			return err
+		}
+	}
 	for _, wanted := range chains {
 		c.AddChain(wanted.Chain)
 		for _, r := range wanted.rules {

@@ -1,0 +1,329 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/xdplb/xdplb/control/config"
+)
+
+// This file judges a backend from outside; docs/reachability.md has the reasoning. A member tests whether its
+// own stack answers a SYN, and reports the Faults that it finds. The others put the same SYN to theirs, and
+// report their Answers. A member takes its backend out only while a Ready one does better.
+
+const (
+	// maxMemberProbes is enough to tell a firewall that shuts out the members from one that shuts out one.
+	maxMemberProbes = 3
+	// maxAskedProbes bounds the work and the Answers that the others' Faults cause for one service.
+	maxAskedProbes = 16
+)
+
+// A Probe is a SYN that a node puts to its own stack, as if it had come in on a VIP's interface.
+type Probe struct {
+	From netip.Addr
+	To   netip.AddrPort
+}
+
+// A SelfTest is what to find out about one of this node's backends.
+type SelfTest struct {
+	Service netip.AddrPort
+	// Members stand in for clients while there are none. It is a Fault if all go unanswered.
+	Members []Probe
+	// Asked are those that other members leave unanswered.
+	Asked []Probe
+	// ListenerPort is where the backend listens, or zero if it is Redirected.
+	ListenerPort uint16
+	// TakenOut says that the backend gets no clients because of a Fault.
+	TakenOut bool
+}
+
+// Equal reports whether two tests ask the same.
+func (t SelfTest) Equal(other SelfTest) bool {
+	sameBackend := t.Service == other.Service && t.ListenerPort == other.ListenerPort && t.TakenOut == other.TakenOut
+	return sameBackend && slices.Equal(t.Members, other.Members) && slices.Equal(t.Asked, other.Asked)
+}
+
+// A SelfTestResult is the standing result of a SelfTest.
+type SelfTestResult struct {
+	Faults []Fault
+	// Answered has the Route of each Asked probe that was answered.
+	Answered map[Probe]Route
+}
+
+// A Route is the way that an answer leaves a node, in words that members on one segment can compare.
+type Route string
+
+// Clients are a kind of source that a firewall or a route commonly treats alike.
+type Clients string
+
+// The kinds of clients.
+const (
+	ClientsMembers Clients = "members"
+	ClientsLocal   Clients = "local"  // on the VIP's segment
+	ClientsRemote  Clients = "remote" // beyond a router
+)
+
+// An Obstacle is the likely cause of a Fault.
+type Obstacle string
+
+// The obstacles.
+const (
+	// ObstacleFirewall says that no answer is sent, although there is a route for it.
+	ObstacleFirewall Obstacle = "firewall"
+	ObstacleNoRoute  Obstacle = "no-route"
+	// ObstacleDeadGateway says that the answer's gateway does not answer ARP or neighbour solicitations.
+	ObstacleDeadGateway Obstacle = "dead-gateway"
+	// ObstacleWrongRoute says that answers leave by a route that has never carried a handshake, and none completes.
+	// Spoofed SYNs look the same, so it counts only beside a member on the same segment that has another route.
+	ObstacleWrongRoute Obstacle = "wrong-route"
+)
+
+// A Fault is a kind of client that a backend does not serve. It is a wire format, and its JSON is public.
+type Fault struct {
+	Port    uint16  `json:"port"`
+	Clients Clients `json:"clients"`
+	// Source is the address that the other members are asked to answer: a client's, or for ClientsMembers this one's.
+	Source   netip.Addr `json:"source"`
+	Obstacle Obstacle   `json:"obstacle"`
+	Route    Route      `json:"route,omitempty"`
+	// Proven says that such clients have completed handshakes here before, so their addresses are not spoofed.
+	Proven bool `json:"proven,omitempty"`
+	// ServesOthers says that only the members go unanswered, while real clients are served.
+	ServesOthers bool `json:"servesOthers,omitempty"`
+	// TakenOut says that the backend is not Ready because of it.
+	TakenOut bool `json:"takenOut,omitempty"`
+}
+
+// An Answer says that a member's stack answers the Source of another's Fault. It is a wire format.
+type Answer struct {
+	Port   uint16     `json:"port"`
+	Source netip.Addr `json:"source"`
+	Route  Route      `json:"route"`
+}
+
+// String explains it to people.
+func (f Fault) String() string {
+	who := "other members"
+	if f.Clients != ClientsMembers {
+		who = fmt.Sprintf("%s clients such as %s", f.Clients, f.Source)
+	}
+	switch f.Obstacle {
+	case ObstacleFirewall:
+		return fmt.Sprintf("%s get no answer, probably because of its firewall", who)
+	case ObstacleNoRoute:
+		return fmt.Sprintf("it has no route from the VIP to %s", who)
+	case ObstacleDeadGateway:
+		return fmt.Sprintf("its route from the VIP to %s goes %s, which does not answer", who, f.Route)
+	case ObstacleWrongRoute:
+		return fmt.Sprintf("its route from the VIP to %s goes %s, and no handshake completes", who, f.Route)
+	default:
+		return fmt.Sprintf("%s get no answer", who)
+	}
+}
+
+// Consequence says whether the backend still gets new connections.
+func (f Fault) Consequence() string {
+	if f.TakenOut {
+		return "so it gets no new connections"
+	}
+	return "and still gets new connections, since no other is known to do better"
+}
+
+// Remedy says what to do on the backend's machine.
+func (f Fault) Remedy() string {
+	if f.Obstacle == ObstacleFirewall {
+		return "allow the service's port and targetPort in its firewall (`nft list ruleset`, `iptables-save`), and check its rp_filter"
+	}
+	return "mend its default route or policy routes (`ip rule`, `ip route get CLIENT from VIP`)"
+}
+
+// isCertain reports whether the node has seen for itself that no answer gets out.
+func (f Fault) isCertain() bool { return f.Obstacle != ObstacleWrongRoute }
+
+func (r *VIPReport) faults(port uint16) (faults []Fault) {
+	for _, fault := range r.Faults {
+		if fault.Port == port {
+			faults = append(faults, fault)
+		}
+	}
+	return faults
+}
+
+// shownFault returns the Fault to tell an operator of, if a backend has one that costs clients.
+func (b backend) shownFault() Fault {
+	if !b.isMember() || !b.current {
+		return Fault{}
+	}
+	for _, fault := range b.vip.faults(b.Port) {
+		costsClients := b.Status == StatusReady && fault.isCertain() && !fault.ServesOthers
+		if fault.TakenOut || costsClients {
+			return fault
+		}
+	}
+	return Fault{}
+}
+
+// An outsideView is how one of this node's backends compares with the other members'.
+type outsideView struct {
+	origin
+	backend *ownBackend
+	service *ServiceReport
+	// others are the members that have an agent.
+	others []*peer
+	// translator is the holder, if it sends this node's connections by NAT. It is then the only client.
+	translator *peer
+}
+
+// judgeFromOutside adds this node's Faults and Answers to its report, takes out the backends that do worse
+// than another, and adds to the plan what must go on being tested.
+func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
+	if !v.segment.Carrier || v.segment.Unconfirmed {
+		return // Nothing would be answered, for reasons that are known already.
+	}
+	view := outsideView{origin: v.origin}
+	for _, p := range v.peers.all {
+		if p.current {
+			view.others = append(view.others, p)
+		}
+		if p.holdsWithAgent() && !v.election.claim.Held && p.paths.way.path() == PathNAT {
+			view.translator = p
+		}
+	}
+	for i := range report.Services {
+		view.service, view.backend = &report.Services[i], v.own.byPort[report.Services[i].Port]
+		if view.service.Status.listens() {
+			view.judge(at, report, plan)
+		}
+	}
+}
+
+func (o outsideView) judge(at *moment, report *VIPReport, plan *Plan) {
+	test := SelfTest{Service: serviceKey(o.config, o.service.Port), Members: o.memberProbes()}
+	if o.backend.Listener.IsValid() {
+		test.ListenerPort = o.backend.service.TargetPort
+	}
+	result, tested := at.SelfTests[test.Service]
+	report.SelfTested = report.SelfTested || tested
+
+	for _, p := range o.others {
+		for _, fault := range p.vip.faults(o.service.Port) {
+			probe := o.probeFor(fault, p)
+			if probe.From.Is4() != probe.To.Addr().Is4() || len(test.Asked) >= maxAskedProbes {
+				continue
+			}
+			test.Asked = append(test.Asked, probe)
+			if route, answered := result.Answered[probe]; answered {
+				report.Answers = append(report.Answers, Answer{fault.Port, fault.Source, route})
+			}
+		}
+	}
+
+	faults := o.ownFaults(result)
+	decisive := slices.IndexFunc(faults, func(fault Fault) bool { return o.isOutdone(at, fault, faults) })
+	if decisive >= 0 && o.service.Status == StatusReady {
+		o.service.Status, o.service.Cause, o.service.Reason = StatusListening, CauseUnreachable, faults[decisive].String()
+		faults[decisive].TakenOut, test.TakenOut = true, true
+	}
+	report.Faults = append(report.Faults, faults...)
+	plan.Checks = append(plan.Checks, o.dialsOfUntested(faults)...)
+	plan.SelfTests = append(plan.SelfTests, test)
+}
+
+// fromMember is the SYN that a member's own client would cause here, or under NAT anybody's.
+func (o outsideView) fromMember(p *peer) Probe {
+	to := serviceKey(o.config, o.service.Port)
+	if o.translator != nil {
+		to = cmp.Or(o.service.Target, to)
+	}
+	return Probe{From: p.vip.Address, To: to}
+}
+
+func (o outsideView) memberProbes() (probes []Probe) {
+	sources := o.others
+	if o.translator != nil {
+		sources = []*peer{o.translator}
+	}
+	for _, p := range sources {
+		if p.vip.Address.Is4() == o.config.Address.Is4() && len(probes) < maxMemberProbes {
+			probes = append(probes, o.fromMember(p))
+		}
+	}
+	return probes
+}
+
+// probeFor returns the SYN that would arrive here in place of the one that a member leaves unanswered.
+func (o outsideView) probeFor(fault Fault, of *peer) Probe {
+	if fault.Clients == ClientsMembers || fault.isCertain() && o.translator != nil {
+		return o.fromMember(of)
+	}
+	return Probe{From: fault.Source, To: serviceKey(o.config, o.service.Port)}
+}
+
+func (o outsideView) ownFaults(result SelfTestResult) (faults []Fault) {
+	for _, fault := range result.Faults {
+		switch {
+		case fault.Clients == ClientsMembers:
+			fault.Source = o.segment.Address
+			fault.ServesOthers = fault.ServesOthers && o.translator == nil
+		case o.translator != nil:
+			continue
+		}
+		faults = append(faults, fault)
+	}
+	return faults
+}
+
+// isOutdone reports whether a Ready member does not share one of this node's faults.
+func (o outsideView) isOutdone(at *moment, fault Fault, own []Fault) bool {
+	return slices.ContainsFunc(o.others, func(p *peer) bool {
+		theirs, _ := p.vip.service(fault.Port)
+		return theirs.Status == StatusReady && o.doesBetter(at, p, fault, own)
+	})
+}
+
+// doesBetter is a strict order, so two members never step aside for each other, and one always stays.
+func (o outsideView) doesBetter(at *moment, p *peer, fault Fault, own []Fault) bool {
+	if !p.vip.SelfTested {
+		if fault.Clients == ClientsMembers {
+			return at.Verdicts[o.dialOf(p)].Outcome == Passed
+		}
+		return fault.Proven && fault.isCertain()
+	}
+
+	for _, theirs := range p.vip.faults(fault.Port) {
+		shared := slices.ContainsFunc(own, func(f Fault) bool { return f.Clients == theirs.Clients && f.isCertain() })
+		disqualifies := theirs.isCertain() && (theirs.Clients == fault.Clients || !shared)
+		equallyUncertain := !theirs.isCertain() && !fault.isCertain()
+		if disqualifies || equallyUncertain {
+			return false
+		}
+	}
+	return slices.ContainsFunc(p.vip.Answers, func(answer Answer) bool {
+		hasOtherRoute := answer.Route != fault.Route && !p.paths.routed()
+		return answer.Port == fault.Port && answer.Source == fault.Source && (fault.isCertain() || hasOtherRoute)
+	})
+}
+
+// dialsOfUntested find out whether the members that give no Answers admit this one.
+func (o outsideView) dialsOfUntested(faults []Fault) (checks []Check) {
+	if !slices.ContainsFunc(faults, func(f Fault) bool { return f.Clients == ClientsMembers }) {
+		return nil
+	}
+	for _, p := range o.others {
+		if dial := o.dialOf(p); !p.vip.SelfTested && dial.Target.IsValid() {
+			checks = append(checks, dial)
+		}
+	}
+	return checks
+}
+
+func (o outsideView) dialOf(p *peer) Check {
+	own := o.backend.service
+	theirs, _ := p.vip.service(o.service.Port)
+	if theirs.Status != StatusReady {
+		return Check{}
+	}
+	return Check{config.Check{Type: config.CheckTCP, Port: theirs.Target.Port(), Interval: own.Check.Interval, Timeout: own.Check.Timeout}, theirs.Target}
+}

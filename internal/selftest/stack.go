@@ -1,0 +1,135 @@
+package selftest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/xdplb/xdplb/control/frame"
+	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/sockets"
+	"github.com/xdplb/xdplb/internal/netfilter"
+	"github.com/xdplb/xdplb/loader"
+)
+
+// routeOnLink is that of an answer that goes straight to its client, by the VIP's interface.
+const routeOnLink plan.Route = "directly"
+
+// patience is how long each attempt waits. The stack usually answers within the call that gives it the SYN.
+var patience = []time.Duration{0, 10 * time.Millisecond, 60 * time.Millisecond, 180 * time.Millisecond}
+
+// A hostStack is this node's kernel.
+type hostStack struct {
+	*loader.Dataplane
+	injector *loader.Injector // nil until needed
+	answers  netfilter.Answers
+	lastID   netfilter.TestID
+}
+
+func newHostStack(dataplane *loader.Dataplane) *hostStack {
+	return &hostStack{Dataplane: dataplane, lastID: netfilter.TestID(rand.Uint32())}
+}
+
+// close leaves the dataplane to its owner.
+func (h *hostStack) close() {
+	h.answers.Close()
+	if h.injector != nil {
+		_ = h.injector.Close() // It only closes a descriptor.
+	}
+}
+
+func (*hostStack) listeningPorts() ([]uint16, error) {
+	listeners, err := sockets.ReadListeners()
+	return slices.Collect(maps.Keys(listeners)), err
+}
+
+func (h *hostStack) put(ctx context.Context, probes map[plan.Probe]host.Site) (_ outcomes, err error) {
+	// Without the table, the answers would go out to the machines whose addresses the probes borrow.
+	if err := h.answers.Ready(); err != nil {
+		return nil, err
+	}
+	if h.injector == nil {
+		if h.injector, err = loader.NewInjector(); err != nil {
+			return nil, err
+		}
+	}
+
+	found, pending := outcomes{}, maps.Clone(probes)
+	for _, wait := range patience {
+		if err := h.attempt(ctx, pending, wait, found); err != nil {
+			return nil, err
+		}
+		maps.DeleteFunc(pending, func(probe plan.Probe, _ host.Site) bool { return !found[probe].failed() })
+		if len(pending) == 0 {
+			return found, nil
+		}
+	}
+	for probe := range pending {
+		if found[probe].obstacle == plan.ObstacleFirewall && !host.HasRoute(probe.To.Addr(), probe.From) {
+			found[probe] = outcome{obstacle: plan.ObstacleNoRoute}
+		}
+	}
+	return found, h.answers.Verify()
+}
+
+// attempt sends each probe's SYN, and then the reset that frees what the stack and conntrack keep for it.
+func (h *hostStack) attempt(ctx context.Context, probes map[plan.Probe]host.Site, wait time.Duration, found outcomes) (err error) {
+	ids := make(map[plan.Probe]netfilter.TestID, len(probes))
+	defer func() {
+		for probe, id := range ids {
+			err = errors.Join(err, h.inject(probes[probe], probe, frame.RST, id.Acknowledgement()))
+		}
+	}()
+	for probe, site := range probes {
+		h.lastID++
+		ids[probe] = h.lastID
+		if err := h.inject(site, probe, frame.SYN, h.lastID.Acknowledgement()-1); err != nil {
+			return err
+		}
+	}
+	if wait > 0 {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(wait):
+		}
+	}
+
+	exits, err := h.answers.Read()
+	if err != nil {
+		return err
+	}
+	for probe, id := range ids {
+		found[probe] = outcome{obstacle: plan.ObstacleFirewall}
+		if exit, answered := exits[id]; answered {
+			found[probe] = outcomeOf(exit, probe, probes[probe])
+		}
+	}
+	return nil
+}
+
+// inject gives the segment a try's TTL, which also keeps it off the dataplane's shortcut.
+func (h *hostStack) inject(site host.Site, probe plan.Probe, flags frame.TCPFlags, sequence uint32) error {
+	segment := frame.NumberedTCP(netip.AddrPortFrom(probe.From, loader.SelfTestPort), probe.To, flags, frame.FirstTry, sequence)
+	return h.injector.Inject(site.Link.Index, frame.Ethernet(site.Link.MAC, site.Link.MAC, frame.TypeOf(probe.From), segment))
+}
+
+func outcomeOf(exit netfilter.Exit, probe plan.Probe, site host.Site) outcome {
+	switch {
+	case exit.NextHop == probe.From && exit.Interface == site.Interface.Name:
+		return outcome{route: routeOnLink}
+	case exit.NextHop == probe.From:
+		return outcome{route: plan.Route("out of " + exit.Interface)}
+	}
+	result := outcome{route: plan.Route(fmt.Sprint("via ", exit.NextHop))}
+	if host.IsSilentNeighbour(exit.Interface, exit.NextHop) {
+		result.obstacle = plan.ObstacleDeadGateway
+	}
+	return result
+}
