@@ -1,0 +1,152 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// decide adds a member's part in the VIP to the plan, and returns its report on it.
+func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPReport {
+	v.join(at, rosterFull)
+	report := v.describe(at, self.Priority, plan)
+
+	tied := v.policy().holderServesAll || len(v.flows) > 0
+	anchored := tied && v.wouldStrandConnections(at, report.Services)
+	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
+	report = *v.election.claimIn(report, tied, anchored)
+
+	news := v.peers.review(v.config.Address, v.segment.Address)
+	v.doubt(at, news)
+	v.advertise(at, news, tied, plan)
+
+	plan.Deaths = append(plan.Deaths, news.deaths...)
+	if news.returned || v.wasDiscovering && !v.doubts.has(Discovering) {
+		plan.Reunions = append(plan.Reunions, v.config.Address)
+	}
+	if !v.standing.active {
+		plan.Passive = append(plan.Passive, v.config.Address)
+	}
+	awaitsSuccessor := report.Claim.Held && !tied && v.peers.any((*peer).isCandidate)
+	plan.HandedOver = plan.HandedOver && !awaitsSuccessor
+	v.lastLink, v.wasDiscovering = v.segment.Link, v.doubts.has(Discovering)
+	return report
+}
+
+// join takes the node from passive to active, and on to acknowledged. It never goes back.
+func (v *vip) join(at *moment, rosterFull bool) {
+	// Members that do not acknowledge a joiner must not keep it out, or one broken member could stop a cluster.
+	patience := v.timers.rounds(answerLimit + 2*exchangeTime)
+
+	if !v.standing.active {
+		// The table goes in first, a step ahead of any claim.
+		v.doubts.raise(Unacknowledged, patience)
+		v.standing.survey(at, v.origin, &v.peers, !v.doubts.has(Discovering))
+		if v.standing.active && len(v.peers.all) > 0 {
+			v.doubts.raise(MembersArriving, v.timers.rounds(arrivalTime)) // Others may be starting to serve just now.
+		}
+		return
+	}
+	if !v.doubts.has(Unacknowledged) {
+		return
+	}
+	waiting := v.peers.any((*peer).mayNotKnowUs)
+	switch {
+	// The members of a full cluster are not slow to acknowledge a joiner: they refuse it.
+	case v.segment.Unconfirmed, waiting && rosterFull:
+		v.doubts.raise(Unacknowledged, patience)
+	case !waiting:
+		v.doubts.resolve(Unacknowledged)
+	}
+}
+
+// describe returns this node's report on the VIP, but for its claim.
+func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPReport {
+	// Once a round is enough. When many join at once, each one's report would otherwise cause another from all.
+	if at.Round || v.lastLink == (table.Link{}) {
+		v.hears = v.peers.heard()
+	}
+	answerers := at.IdleAnswerers[v.config.Address]
+	joined := !v.doubts.has(Unacknowledged)
+	able := v.segment.Carrier && !v.segment.Remote && !at.Stopping
+	report := VIPReport{
+		VIP:           v.config.Address,
+		Address:       v.segment.Address,
+		MAC:           v.segment.Link.MAC,
+		Attach:        v.segment.Attach,
+		Active:        v.standing.active,
+		Candidate:     joined && able && v.rules(priority).mayHold,
+		IdleAnswerers: answerers[:min(len(answerers), maxIdleAnswerers)],
+		Hears:         v.hears,
+	}
+
+	var absence Cause
+	if !v.standing.active {
+		absence = CausePassive
+	} else if !joined {
+		absence = CauseJoining
+	}
+	report.Services = v.own.describe(at, v.origin, absence)
+	v.judgeFromOutside(at, &report, plan)
+	report.Fitness = v.policy().fitness(at.Drained, report.Services)
+	return report
+}
+
+// wouldStrandConnections reports whether a tied holder has connections that its successor could not deliver.
+// Where nothing is forwarded, a drain or a failing backend must move the VIP all the same.
+func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
+	if !slices.ContainsFunc(own, func(s ServiceReport) bool { return at.hasConnections(serviceKey(v.config, s.Port)) }) {
+		return false
+	}
+	if v.policy().holderServesAll {
+		return !slices.ContainsFunc(own, func(s ServiceReport) bool { return s.Status != StatusReady && !s.Retired })
+	}
+	// A successor that has a direct path to this node tries it like any other backend.
+	hasSuccessor := v.peers.any((*peer).isCandidate)
+	return !hasSuccessor || v.peers.any(func(p *peer) bool { return p.vip.Candidate && p.reach != reachGone && p.paths.way != direct{} })
+}
+
+func (v *vip) rules(priority config.Priority) rules {
+	return rules{mayHold: v.config.Announce && priority > 0, mayClaim: !v.doubts.has(Rejoining)}
+}
+
+// doubt raises and resolves the doubts that come from the other members.
+func (v *vip) doubt(at *moment, news news) {
+	rival, challenged := at.Rivals[v.config.Address]
+	isReminder := !v.election.claim.Held && v.peers.any(func(p *peer) bool { return p.holdsWithAgent() && p.vip.MAC == rival.MAC })
+	if news.arrived || challenged && !isReminder {
+		v.doubts.raise(MembersArriving, v.timers.rounds(arrivalTime))
+	}
+	if len(v.peers.all) > 0 {
+		v.doubts.resolve(Alone)
+	}
+	v.doubts.set(PeerSuspect, v.peers.any((*peer).isSuspect))
+	v.doubts.set(ReportMissing, v.peers.any((*peer).knowsMore))
+	v.doubts.set(FlowsElsewhere, v.peers.any(func(p *peer) bool { return p.hasFlows() && (p.current || !v.election.claim.Held) }))
+}
+
+// advertise adds the VIP to those that the node draws, if it holds it.
+func (v *vip) advertise(at *moment, news news, tied bool, plan *Plan) {
+	if !v.election.claim.Held || v.doubts.has(Rejoining) {
+		v.reminders.withdraw()
+		return
+	}
+	if news.changed && !at.Stopping || v.segment.Link != v.lastLink {
+		v.reminders.startBurst()
+	}
+	// A holder on its way out lets a successor have the last word, unless it is to keep the VIP.
+	if _, challenged := at.Rivals[v.config.Address]; challenged && (!at.Stopping || tied) {
+		v.reminders.owesDefence = true
+	}
+	if !v.segment.Unconfirmed && v.reminders.step(at.now, v.config.Address, v.segment.Link) {
+		v.election.lastAnnouncer = v.segment.Link.MAC
+		if v.peers.mayBeCutOff() {
+			v.doubts.raise(Announcing, v.peers.roundsToJudge())
+			plan.Beacon = true
+		}
+	}
+	if v.reminders.advertisement.VIP.IsValid() {
+		plan.Advertised = append(plan.Advertised, v.reminders.advertisement)
+	}
+}
