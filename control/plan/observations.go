@@ -19,6 +19,8 @@ type Observations struct {
 	Sockets map[netip.AddrPort]int
 	// Flows counts this node's connections under NAT, by VIP and port.
 	Flows map[netip.AddrPort]int
+	// Uncounted says that Sockets and Flows could not be brought up to date, so a zero in them proves nothing.
+	Uncounted bool
 	// Listings has the machines that each service names as its backends. On a client, a service that names
 	// none has the peers.
 	Listings map[netip.AddrPort]Listing

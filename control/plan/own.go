@@ -67,7 +67,8 @@ func (o *ownBackends) observe(at *moment, from origin) {
 	}
 	// Its sockets may not all have been counted before stableFor has passed.
 	maps.DeleteFunc(o.byPort, func(port uint16, b *ownBackend) bool {
-		return b.retired() && at.now.Sub(b.retiredAt) >= stableFor && !at.hasConnections(serviceKey(from.config, port))
+		counted := !at.Uncounted && at.now.Sub(b.retiredAt) >= stableFor
+		return b.retired() && counted && !at.hasConnections(serviceKey(from.config, port))
 	})
 }
 

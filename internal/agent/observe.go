@@ -34,6 +34,7 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		SelfTests:     facts.SelfTests,
 		Sockets:       facts.Backends.Census.Sockets,
 		Flows:         facts.Backends.Census.Flows,
+		Uncounted:     facts.Backends.Problem != nil,
 		Listings:      facts.Listings,
 		Verdicts:      facts.Verdicts,
 		Signs:         facts.Signs,

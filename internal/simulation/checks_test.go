@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"errors"
 	"maps"
 	"net/netip"
 	"slices"
@@ -30,11 +31,20 @@ func (p *process) checkOwn() {
 		}
 	}
 	last := p.facts.Backends
-	if maps.Equal(backends, last.Backends) && maps.Equal(sockets, last.Census.Sockets) && maps.Equal(flows, last.Census.Flows) {
+	var problem error
+	if p.countsFail {
+		// The last counts stand, and each configured service is taken to have a connection.
+		problem, sockets, flows = errors.New("sockets can't be listed"), last.Census.Sockets, last.Census.Flows
+		for service := range backends {
+			sockets = with(sockets, service, max(1, sockets[service]))
+		}
+	}
+	sameCounts := maps.Equal(sockets, last.Census.Sockets) && maps.Equal(flows, last.Census.Flows)
+	if sameCounts && maps.Equal(backends, last.Backends) && (problem == nil) == (last.Problem == nil) {
 		return
 	}
 	p.post(func(facts *agent.Facts) {
-		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows}}
+		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows}, Problem: problem}
 	})
 }
 

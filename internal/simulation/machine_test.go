@@ -19,6 +19,8 @@ type machine struct {
 	drained   bool
 	// proxiesARP makes its kernel answer for a VIP until the dataplane has that.
 	proxiesARP bool
+	// countsFail makes its kernel refuse to list sockets.
+	countsFail bool
 
 	filter filter
 	// filteredUntil is when a filter last went.

@@ -38,6 +38,8 @@ var machineCommands = map[string]func(*machine){
 	"plug":            func(m *machine) { m.setCarrier(true) },
 	"readdress":       (*machine).readdress,
 	"proxy-arp":       func(m *machine) { m.proxiesARP = true },
+	"fail-counts":     func(m *machine) { m.countsFail = true },
+	"mend-counts":     func(m *machine) { m.countsFail = false },
 	"other-subnet":    func(m *machine) { m.leaveSubnet(false) },
 	"behind-router":   func(m *machine) { m.leaveSubnet(true) },
 	"filter":          func(m *machine) { m.setFilter(filterTries) },
