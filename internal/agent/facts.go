@@ -49,9 +49,13 @@ type Facts struct {
 	Attached map[table.Ifindex]loader.Mode
 	// Inspected is the latest State.Inspection that Attached takes account of.
 	Inspected uint64
-	// Routed has the VIPs that the host accepts traffic for, each with its interface.
+	// Routed has the VIPs that the host accepts traffic for, each with its interface or MayBeRouted.
 	Routed map[netip.Addr]table.Ifindex
 }
+
+// MayBeRouted stands for the interface of a VIP whose route may have outlasted an attempt to remove it. Being
+// no interface's, it confirms nothing if the VIP is wanted again.
+const MayBeRouted table.Ifindex = -1
 
 // A Place is where on its host a member serves the VIPs.
 type Place struct {

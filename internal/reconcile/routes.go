@@ -17,8 +17,14 @@ import (
 type Routes struct {
 	*worker[routesWanted]
 	Node
-	keeper *host.Keeper
+	keeper routeKeeper
 	served bool // by this agent, at least once
+}
+
+// A routeKeeper is a host.Keeper.
+type routeKeeper interface {
+	Serve(map[netip.Addr]table.Ifindex) error
+	Repair(host.Network) (repaired []string, err error)
 }
 
 type routesWanted struct {
@@ -60,14 +66,18 @@ func (r *Routes) reconcile(wanted routesWanted) error {
 	err := r.keeper.Serve(wanted.vips)
 	r.served = err == nil
 	if err != nil {
-		// Routes that are no longer wanted may be gone, and must not count if they are wanted again.
+		// Routes that are no longer wanted may be gone or not, and the table must keep their entries.
 		kept := maps.Clone(before)
-		maps.DeleteFunc(kept, func(vip netip.Addr, _ table.Ifindex) bool { return wanted.vips[vip] == 0 })
+		for vip := range before {
+			if wanted.vips[vip] == 0 {
+				kept[vip] = agent.MayBeRouted
+			}
+		}
 		r.Board.Post(func(facts *agent.Facts) { facts.Routed = kept })
 		return err
 	}
 	for vip := range wanted.vips {
-		if before[vip] == 0 {
+		if before[vip] == 0 || before[vip] == agent.MayBeRouted {
 			r.closeStranded(vip)
 		}
 	}
