@@ -1,5 +1,8 @@
 // Package remote judges backends on other machines by health checks alone, where no agent there can
 // speak for them.
+//
+// Deprecated: The agent no longer uses it. Run the Checks of a plan.Plan with a health.Pool, and give the
+// planner their Verdicts.
 package remote
 
 import (
