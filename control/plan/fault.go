@@ -1,0 +1,105 @@
+package plan
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// A Route is the way that an answer leaves a node, in words that members on one segment can compare.
+type Route string
+
+// Clients are a kind of source that a firewall or a route commonly treats alike.
+type Clients string
+
+// The kinds of clients.
+const (
+	ClientsMembers Clients = "members"
+	ClientsLocal   Clients = "local"  // on the VIP's segment
+	ClientsRemote  Clients = "remote" // beyond a router
+)
+
+// An Obstacle is the likely cause of a Fault.
+type Obstacle string
+
+// The obstacles.
+const (
+	// ObstacleFirewall says that no answer is sent, although there is a route for it.
+	ObstacleFirewall Obstacle = "firewall"
+	ObstacleNoRoute  Obstacle = "no-route"
+	// ObstacleDeadGateway says that the answer's gateway does not answer ARP or neighbour solicitations.
+	ObstacleDeadGateway Obstacle = "dead-gateway"
+	// ObstacleWrongRoute says that answers leave by a route that has never carried a handshake, and none completes.
+	// Spoofed SYNs look the same, so it counts only beside a member on the same segment that has another route.
+	ObstacleWrongRoute Obstacle = "wrong-route"
+)
+
+// A Fault is a kind of client that a backend does not serve. It is a wire format, and its JSON is public.
+type Fault struct {
+	Port    uint16  `json:"port"`
+	Clients Clients `json:"clients"`
+	// Source is the address that the other members are asked to answer: a client's, or for ClientsMembers this one's.
+	Source   netip.Addr `json:"source"`
+	Obstacle Obstacle   `json:"obstacle"`
+	Route    Route      `json:"route,omitempty"`
+	// Proven says that such clients have completed handshakes here before, so their addresses are not spoofed.
+	Proven bool `json:"proven,omitempty"`
+	// ServesOthers says that only the members go unanswered, while real clients are served.
+	ServesOthers bool `json:"servesOthers,omitempty"`
+	// TakenOut says that the backend is not Ready because of it.
+	TakenOut bool `json:"takenOut,omitempty"`
+}
+
+// An Answer says that a member's stack answers the Source of another's Fault. It is a wire format.
+type Answer struct {
+	Port   uint16     `json:"port"`
+	Source netip.Addr `json:"source"`
+	Route  Route      `json:"route"`
+}
+
+// String explains it to people.
+func (f Fault) String() string {
+	who := "other members"
+	if f.Clients != ClientsMembers {
+		who = fmt.Sprintf("%s clients such as %s", f.Clients, f.Source)
+	}
+	switch f.Obstacle {
+	case ObstacleFirewall:
+		return fmt.Sprintf("%s get no answer, probably because of its firewall", who)
+	case ObstacleNoRoute:
+		return fmt.Sprintf("it has no route from the VIP to %s", who)
+	case ObstacleDeadGateway:
+		return fmt.Sprintf("its route from the VIP to %s goes %s, which does not answer", who, f.Route)
+	case ObstacleWrongRoute:
+		return fmt.Sprintf("its route from the VIP to %s goes %s, and no handshake completes", who, f.Route)
+	default:
+		return fmt.Sprintf("%s get no answer", who)
+	}
+}
+
+// Consequence says whether the backend still gets new connections.
+func (f Fault) Consequence() string {
+	if f.TakenOut {
+		return "so it gets no new connections"
+	}
+	return "and still gets new connections, since no other is known to do better"
+}
+
+// Remedy says what to do on the backend's machine.
+func (f Fault) Remedy() string {
+	if f.Obstacle == ObstacleFirewall {
+		return "allow the service's port and targetPort in its firewall (`nft list ruleset`, `iptables-save`), and check its rp_filter"
+	}
+	return "mend its default route or policy routes (`ip rule`, `ip route get CLIENT from VIP`)"
+}
+
+// isCertain reports whether the node has seen for itself that no answer gets out.
+func (f Fault) isCertain() bool { return f.Obstacle != ObstacleWrongRoute }
+
+func (r *VIPReport) faults(port uint16) (faults []Fault) {
+	for _, fault := range r.Faults {
+		if fault.Port == port {
+			faults = append(faults, fault)
+		}
+	}
+	return faults
+}
