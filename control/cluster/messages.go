@@ -102,8 +102,7 @@ func cleanVIP(vip *plan.VIPReport) error {
 }
 
 func cleanSelfTests(vip *plan.VIPReport) error {
-	const mostPerService = 16
-	if max(len(vip.Faults), len(vip.Answers)) > mostPerService*len(vip.Services) {
+	if max(len(vip.Faults), len(vip.Answers)) > plan.MaxAnswers*len(vip.Services) {
 		return errors.New("too many results of self-tests")
 	}
 	for i := range vip.Faults {
@@ -112,6 +111,13 @@ func cleanSelfTests(vip *plan.VIPReport) error {
 			return errors.New("an invalid fault")
 		}
 		cleanText((*string)(&fault.Clients), (*string)(&fault.Obstacle), (*string)(&fault.Route))
+	}
+	for i := range vip.Answers {
+		answer := &vip.Answers[i]
+		if !isHostAddress(answer.Source) {
+			return errors.New("an invalid answer")
+		}
+		cleanText((*string)(&answer.Route))
 	}
 	return nil
 }

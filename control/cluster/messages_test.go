@@ -25,6 +25,8 @@ func exampleReport() plan.Report {
 	return plan.Report{ID: table.MemberID{Addr: member4}, Instance: 1, Revision: 2, Hostname: "cp1", VIPs: []plan.VIPReport{{
 		VIP: vip4, Address: member4, MAC: table.MAC{2, 0, 0, 0, 0, 1}, Active: true,
 		Services: []plan.ServiceReport{{Name: "api", Port: 6443, Status: plan.StatusReady, Target: netip.AddrPortFrom(member4, 6443)}},
+		Faults:   []plan.Fault{{Port: 6443, Clients: plan.ClientsMembers, Source: member4, Obstacle: plan.ObstacleFirewall}},
+		Answers:  []plan.Answer{{Port: 6443, Source: member4.Next(), Response: plan.Response{Route: "directly", Proven: true}}},
 	}}}
 }
 
@@ -50,6 +52,11 @@ func TestReportsThatWouldBreakATableAreRefused(t *testing.T) {
 		"loopback target":  func(r *plan.Report) { r.VIPs[0].Services[0].Target = netip.MustParseAddrPort("127.0.0.1:22") },
 		"other family":     func(r *plan.Report) { r.VIPs[0].Services[0].Target = netip.AddrPortFrom(vip6, 6443) },
 		"endless services": func(r *plan.Report) { r.VIPs[0].Services = slices.Repeat(r.VIPs[0].Services, 1000) },
+		"endless faults":   func(r *plan.Report) { r.VIPs[0].Faults = slices.Repeat(r.VIPs[0].Faults, plan.MaxAnswers+1) },
+		"endless answers":  func(r *plan.Report) { r.VIPs[0].Answers = slices.Repeat(r.VIPs[0].Answers, plan.MaxAnswers+1) },
+		"loopback fault":   func(r *plan.Report) { r.VIPs[0].Faults[0].Source = netip.MustParseAddr("127.0.0.1") },
+		"zoned fault":      func(r *plan.Report) { r.VIPs[0].Faults[0].Source = vip6.WithZone("\x1b[2J") },
+		"answer to nobody": func(r *plan.Report) { r.VIPs[0].Answers[0].Source = netip.Addr{} },
 	} {
 		report := exampleReport()
 		spoil(&report)
@@ -62,6 +69,9 @@ func TestReportsThatWouldBreakATableAreRefused(t *testing.T) {
 func FuzzReports(f *testing.F) {
 	hostile := exampleReport()
 	hostile.Hostname, hostile.VIPs[0].Services[0].Reason = "\x1b[2J\n", strings.Repeat("long ", 1000)
+	fault := &hostile.VIPs[0].Faults[0]
+	fault.Clients, fault.Obstacle, fault.Route = "\r", "\x1b[2J", plan.Route(strings.Repeat("long ", 1000))
+	hostile.VIPs[0].Answers[0].Route = "\x1b[2J"
 	f.Add(encodeReports(exampleReport(), hostile)[2:])
 	if golden, err := os.ReadFile("../plan/testdata/report.json"); err == nil {
 		f.Add(slices.Concat([]byte("["), golden, []byte("]")))
@@ -78,6 +88,12 @@ func FuzzReports(f *testing.F) {
 				texts = append(texts, vip.Attach)
 				for _, service := range vip.Services {
 					texts = append(texts, service.Name, service.Reason)
+				}
+				for _, fault := range vip.Faults {
+					texts = append(texts, string(fault.Clients), string(fault.Obstacle), string(fault.Route))
+				}
+				for _, answer := range vip.Answers {
+					texts = append(texts, string(answer.Route))
 				}
 			}
 			for _, text := range texts {

@@ -29,7 +29,7 @@ const (
 	// ObstacleDeadGateway says that the answer's gateway does not answer ARP or neighbour solicitations.
 	ObstacleDeadGateway Obstacle = "dead-gateway"
 	// ObstacleWrongRoute says that answers leave by a route that has never carried a handshake, and none completes.
-	// Spoofed SYNs look the same, so it counts only beside a member on the same segment that has another route.
+	// Spoofed SYNs look the same, so it counts only beside a member on the segment that serves such clients by another route.
 	ObstacleWrongRoute Obstacle = "wrong-route"
 )
 
@@ -53,7 +53,14 @@ type Fault struct {
 type Answer struct {
 	Port   uint16     `json:"port"`
 	Source netip.Addr `json:"source"`
-	Route  Route      `json:"route"`
+	Response
+}
+
+// A Response is how a stack answers one source.
+type Response struct {
+	Route Route `json:"route"`
+	// Proven says that clients of the source's kind have completed handshakes with it.
+	Proven bool `json:"proven,omitempty"`
 }
 
 // String explains it to people.

@@ -14,8 +14,8 @@ import (
 const (
 	// maxMemberProbes is enough to tell a firewall that shuts out the members from one that shuts out one.
 	maxMemberProbes = 3
-	// maxAskedProbes bounds the work and the Answers that the others' Faults cause for one service.
-	maxAskedProbes = 16
+	// MaxAnswers bounds the probes and the Answers that the others' Faults cause for one service.
+	MaxAnswers = 16
 )
 
 // shownFault returns the Fault to tell an operator of, if a backend has one that costs clients.
@@ -60,7 +60,8 @@ func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
 	}
 	for i := range report.Services {
 		view.service, view.backend = &report.Services[i], v.own.byPort[report.Services[i].Port]
-		if view.service.Status.listens() {
+		// Where nothing is forwarded, a healthy service may have no server on its port, and no answer is due.
+		if view.service.Status.listens() && (view.backend.Listener.IsValid() || view.backend.Redirected) {
 			view.judge(at, report, plan)
 		}
 	}
@@ -74,18 +75,9 @@ func (o outsideView) judge(at *moment, report *VIPReport, plan *Plan) {
 	result, tested := at.SelfTests[test.Service]
 	report.SelfTested = report.SelfTested || tested
 
-	for _, p := range o.others {
-		for _, fault := range p.vip.faults(o.service.Port) {
-			probe := o.probeFor(fault, p)
-			if probe.From.Is4() != probe.To.Addr().Is4() || len(test.Asked) >= maxAskedProbes {
-				continue
-			}
-			test.Asked = append(test.Asked, probe)
-			if route, answered := result.Answered[probe]; answered {
-				report.Answers = append(report.Answers, Answer{fault.Port, fault.Source, route})
-			}
-		}
-	}
+	var answers []Answer
+	test.Asked, answers = o.answerOthers(result)
+	report.Answers = append(report.Answers, answers...)
 
 	faults := o.ownFaults(result)
 	decisive := slices.IndexFunc(faults, func(fault Fault) bool { return o.isOutdone(at, fault, faults) })
@@ -96,6 +88,27 @@ func (o outsideView) judge(at *moment, report *VIPReport, plan *Plan) {
 	report.Faults = append(report.Faults, faults...)
 	plan.Checks = append(plan.Checks, o.dialsOfUntested(faults)...)
 	plan.SelfTests = append(plan.SelfTests, test)
+}
+
+// answerOthers returns the probes that the other members' Faults call for, and the Answers that there are so far.
+func (o outsideView) answerOthers(result SelfTestResult) (asked []Probe, answers []Answer) {
+	for _, p := range o.others {
+		for _, fault := range p.vip.faults(o.service.Port) {
+			probe := o.probeFor(fault, p)
+			if probe.From.Is4() != probe.To.Addr().Is4() {
+				continue
+			}
+			if !slices.Contains(asked, probe) && len(asked) < MaxAnswers {
+				asked = append(asked, probe)
+			}
+			response, answered := result.Answered[probe]
+			answer := Answer{fault.Port, fault.Source, response}
+			if answered && !slices.Contains(answers, answer) && len(answers) < MaxAnswers {
+				answers = append(answers, answer)
+			}
+		}
+	}
+	return asked, answers
 }
 
 // fromMember is the SYN that a member's own client would cause here, or under NAT anybody's.
@@ -153,10 +166,8 @@ func (o outsideView) isOutdone(at *moment, fault Fault, own []Fault) bool {
 // doesBetter is a strict order, so two members never step aside for each other, and one always stays.
 func (o outsideView) doesBetter(at *moment, p *peer, fault Fault, own []Fault) bool {
 	if !p.vip.SelfTested {
-		if fault.Clients == ClientsMembers {
-			return at.Verdicts[o.dialOf(p)].Outcome == Passed
-		}
-		return fault.Proven && fault.isCertain()
+		// A dial shows only that it admits this node. Nothing shows that it serves any client better.
+		return shutsOutAll(fault) && at.Verdicts[o.dialOf(p)].Outcome == Passed
 	}
 
 	for _, theirs := range p.vip.faults(fault.Port) {
@@ -167,15 +178,30 @@ func (o outsideView) doesBetter(at *moment, p *peer, fault Fault, own []Fault) b
 			return false
 		}
 	}
-	return slices.ContainsFunc(p.vip.Answers, func(answer Answer) bool {
-		hasOtherRoute := answer.Route != fault.Route && !p.paths.routed()
-		return answer.Port == fault.Port && answer.Source == fault.Source && (fault.isCertain() || hasOtherRoute)
-	})
+	return slices.ContainsFunc(p.vip.Answers, func(answer Answer) bool { return outdoes(answer, fault, p) })
 }
+
+// outdoes reports whether a member's Answer shows that it serves the clients of a Fault. Anybody can send SYNs
+// under a kind of address that no client has, so one of the two must have served that kind.
+func outdoes(answer Answer, fault Fault, of *peer) bool {
+	switch {
+	case answer.Port != fault.Port || answer.Source != fault.Source:
+		return false
+	case fault.Clients == ClientsMembers:
+		return true
+	case fault.isCertain():
+		return fault.Proven || answer.Proven
+	default:
+		return answer.Proven && answer.Route != fault.Route && !of.paths.routed()
+	}
+}
+
+// shutsOutAll reports whether no member is answered, and no client is known to be.
+func shutsOutAll(fault Fault) bool { return fault.Clients == ClientsMembers && !fault.ServesOthers }
 
 // dialsOfUntested find out whether the members that give no Answers admit this one.
 func (o outsideView) dialsOfUntested(faults []Fault) (checks []Check) {
-	if !slices.ContainsFunc(faults, func(f Fault) bool { return f.Clients == ClientsMembers }) {
+	if !slices.ContainsFunc(faults, shutsOutAll) {
 		return nil
 	}
 	for _, p := range o.others {

@@ -33,6 +33,6 @@ func (t SelfTest) Equal(other SelfTest) bool {
 // A SelfTestResult is the standing result of a SelfTest.
 type SelfTestResult struct {
 	Faults []Fault
-	// Answered has the Route of each Asked probe that was answered.
-	Answered map[Probe]Route
+	// Answered has the Asked probes that were answered.
+	Answered map[Probe]Response
 }

@@ -17,6 +17,8 @@ const (
 	acquittalTime = 10 * time.Second
 	// referenceLifetime is how long the route of a served client stands before another is noted.
 	referenceLifetime = time.Minute
+	// refutationsToMislead is more than one, since a firewall may close between a handshake and its sample.
+	refutationsToMislead = 2
 	// faultLifetime ends a fault of a backend that still gets clients, once none of them stalls any more.
 	faultLifetime = time.Minute
 	// unprovenLifetime ends one that spoofed SYNs could have caused, so that real clients decide again.
@@ -49,6 +51,8 @@ type inquiry struct {
 		route   plan.Route
 		notedAt time.Time
 	}
+	// refutations counts the samples in a row that went unanswered, although their clients had just been served.
+	refutations int
 
 	// These are about the present look.
 	served   bool // a handshake has completed
@@ -62,16 +66,29 @@ func (q *inquiry) probeFrom(client netip.Addr) plan.Probe {
 
 func (q *inquiry) hasFault() bool { return q.fault != plan.Fault{} }
 
+// isProven reports whether such clients exist: one has completed a handshake.
+func (q *inquiry) isProven() bool { return slices.ContainsFunc(q.sightings, isKnown) }
+
+// isMisled reports whether probes fare worse than the clients that they stand for, as behind a filter on MACs.
+func (q *inquiry) isMisled() bool { return q.refutations >= refutationsToMislead }
+
 func (q *inquiry) open(now time.Time, test plan.SelfTest, sightings []loader.Sighting) (probes []plan.Probe) {
 	q.test, q.suspects, q.sample = test, nil, plan.Probe{}
 	served, stalled := compare(q.sightings, sightings)
 	q.served = served.IsValid() && q.looked // The first look finds the handshakes of long ago.
 	q.sightings, q.looked = sightings, true
 	q.examined = slices.DeleteFunc(q.examined, func(s loader.Sighting) bool { return !slices.Contains(stalled, s) })
-	if now.Sub(q.probedAt) < probeInterval {
-		return nil
+	if now.Sub(q.probedAt) >= probeInterval {
+		q.nameSuspects(now, stalled)
 	}
+	if q.served && now.Sub(q.reference.notedAt) >= referenceLifetime {
+		q.sample = q.probeFrom(served)
+		return append(slices.Clone(q.suspects), q.sample)
+	}
+	return q.suspects
+}
 
+func (q *inquiry) nameSuspects(now time.Time, stalled []loader.Sighting) {
 	if q.hasFault() {
 		q.suspects = append(q.suspects, q.probeFrom(q.fault.Source))
 	}
@@ -83,11 +100,6 @@ func (q *inquiry) open(now time.Time, test plan.SelfTest, sightings []loader.Sig
 	if len(q.suspects) > 0 {
 		q.probedAt = now
 	}
-	if q.served && now.Sub(q.reference.notedAt) >= referenceLifetime {
-		q.sample = q.probeFrom(served)
-		return append(slices.Clone(q.suspects), q.sample)
-	}
-	return q.suspects
 }
 
 // compare returns a client that has completed a handshake between two looks, and those that have waited for one
@@ -155,10 +167,7 @@ func (q *inquiry) routeControl() plan.Probe {
 
 func (q *inquiry) conclude(now time.Time, found outcomes) {
 	if sampled, put := found[q.sample]; put {
-		q.reference.notedAt = now
-		if !sampled.failed() {
-			q.reference.probe, q.reference.route = q.sample, sampled.route
-		}
+		q.noteSample(now, sampled)
 	}
 
 	unanswered := slices.IndexFunc(q.suspects, func(suspect plan.Probe) bool { return found[suspect].failed() })
@@ -172,6 +181,19 @@ func (q *inquiry) conclude(now time.Time, found outcomes) {
 	}
 	if q.hasLapsed(now) {
 		q.fault = plan.Fault{}
+	}
+}
+
+// noteSample leaves the next sample due while it is open whether the probes mislead.
+func (q *inquiry) noteSample(now time.Time, sampled outcome) {
+	if !sampled.failed() {
+		q.reference.probe, q.reference.route, q.reference.notedAt = q.sample, sampled.route, now
+		q.refutations = 0
+		return
+	}
+	q.refutations++
+	if q.isMisled() {
+		q.reference.notedAt = now
 	}
 }
 
@@ -211,7 +233,7 @@ func (q *inquiry) judgeRoute(found outcomes) plan.Fault {
 func (q *inquiry) faultOf(example plan.Probe, result outcome) plan.Fault {
 	return plan.Fault{
 		Port: q.test.Service.Port(), Clients: q.clients, Source: example.From,
-		Obstacle: result.obstacle, Route: result.route, Proven: len(q.known()) > 0,
+		Obstacle: result.obstacle, Route: result.route, Proven: q.isProven(),
 	}
 }
 

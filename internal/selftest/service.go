@@ -20,11 +20,12 @@ type service struct {
 
 	// membersFault is zero while a member is answered.
 	membersFault plan.Fault
-	answered     map[plan.Probe]plan.Route
-	// These are the latest round's probes for the members, and whether that round is this look's.
-	members, asked []plan.Probe
-	probedAt       time.Time
-	probing        bool
+	answered     map[plan.Probe]plan.Response
+	// asked and probedAt are about the members' last round that came to a conclusion, so a failed one is repeated.
+	asked    []plan.Probe
+	probedAt time.Time
+	// probing says that this look has such a round.
+	probing bool
 }
 
 func newService() *service {
@@ -32,25 +33,28 @@ func newService() *service {
 }
 
 func (s *service) open(now time.Time, sightings []loader.Sighting) (probes []plan.Probe) {
-	var local, remote []loader.Sighting
+	seen := map[*inquiry][]loader.Sighting{}
 	for _, sighting := range sightings {
-		switch {
-		case sighting.Service != s.test.Service, s.isForged(sighting.Client):
-		case s.site.Interface.OnLink(sighting.Client):
-			local = append(local, sighting)
-		default:
-			remote = append(remote, sighting)
+		if sighting.Service == s.test.Service && !s.isForged(sighting.Client) {
+			q := s.inquiryInto(sighting.Client)
+			seen[q] = append(seen[q], sighting)
 		}
 	}
-	probes = slices.Concat(s.local.open(now, s.test, local), s.remote.open(now, s.test, remote))
+	probes = slices.Concat(s.local.open(now, s.test, seen[&s.local]), s.remote.open(now, s.test, seen[&s.remote]))
 
 	// Another member is waiting for the answer to a new question.
 	s.probing = now.Sub(s.probedAt) >= probeInterval || !slices.Equal(s.asked, s.test.Asked)
 	if s.probing {
-		s.members, s.asked, s.probedAt = s.test.Members, s.test.Asked, now
-		probes = slices.Concat(probes, s.members[:min(1, len(s.members))], s.asked)
+		probes = slices.Concat(probes, s.test.Members[:min(1, len(s.test.Members))], s.test.Asked)
 	}
 	return probes
+}
+
+func (s *service) inquiryInto(client netip.Addr) *inquiry {
+	if s.site.Interface.OnLink(client) {
+		return &s.local
+	}
+	return &s.remote
 }
 
 // isForged reports whether no client could have sent a SYN from that address to the VIP's interface. Only this
@@ -58,15 +62,16 @@ func (s *service) open(now time.Time, sightings []loader.Sighting) (probes []pla
 func (s *service) isForged(client netip.Addr) bool {
 	behindThisNode := slices.ContainsFunc(s.network, func(i host.Interface) bool { return !i.Physical() && i.InAddressPrefix(client) })
 	ownAddress := s.network.Has(client) || client == s.test.Service.Addr()
-	return !client.IsGlobalUnicast() || ownAddress || behindThisNode && !s.site.Interface.OnLink(client)
+	otherFamily := client.Is4() != s.test.Service.Addr().Is4() // An IPv6 packet from ::ffff:a.b.c.d.
+	return !client.IsGlobalUnicast() || otherFamily || ownAddress || behindThisNode && !s.site.Interface.OnLink(client)
 }
 
 func (s *service) controls(found outcomes) []plan.Probe {
 	probes := slices.Concat(s.local.controls(found), s.remote.controls(found))
-	if !s.probing || len(s.members) == 0 || !found[s.members[0]].failed() {
+	if !s.probing || len(s.test.Members) == 0 || !found[s.test.Members[0]].failed() {
 		return probes
 	}
-	probes = append(probes, s.members...)
+	probes = append(probes, s.test.Members...)
 	if s.membersFault == (plan.Fault{}) {
 		probes = append(probes, s.knownClients()...)
 	}
@@ -87,17 +92,18 @@ func (s *service) conclude(now time.Time, found outcomes) {
 		return
 	}
 
-	s.answered = map[plan.Probe]plan.Route{}
+	s.asked, s.probedAt = s.test.Asked, now
+	s.answered = map[plan.Probe]plan.Response{}
 	for _, probe := range s.asked {
 		if !found[probe].failed() {
-			s.answered[probe] = found[probe].route
+			s.answered[probe] = plan.Response{Route: found[probe].route, Proven: s.inquiryInto(probe.From).isProven()}
 		}
 	}
-	if len(s.members) == 0 || found.countAnswered(s.members) > 0 {
+	if len(s.test.Members) == 0 || found.countAnswered(s.test.Members) > 0 {
 		s.membersFault = plan.Fault{}
 		return
 	}
-	first := found[s.members[0]]
+	first := found[s.test.Members[0]]
 	s.membersFault = plan.Fault{
 		Port: s.test.Service.Port(), Clients: plan.ClientsMembers, Obstacle: first.obstacle, Route: first.route,
 		ServesOthers: s.membersFault.ServesOthers || found.countAnswered(s.knownClients()) > 0,
@@ -105,6 +111,9 @@ func (s *service) conclude(now time.Time, found outcomes) {
 }
 
 func (s *service) result() plan.SelfTestResult {
+	if s.local.isMisled() || s.remote.isMisled() {
+		return plan.SelfTestResult{Answered: s.answered}
+	}
 	faults := []plan.Fault{s.membersFault, s.local.fault, s.remote.fault}
 	return plan.SelfTestResult{Faults: slices.DeleteFunc(faults, func(f plan.Fault) bool { return f == plan.Fault{} }), Answered: s.answered}
 }

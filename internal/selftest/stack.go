@@ -22,7 +22,9 @@ import (
 const routeOnLink plan.Route = "directly"
 
 // patience is how long each attempt waits. The stack usually answers within the call that gives it the SYN.
-var patience = []time.Duration{0, 10 * time.Millisecond, 60 * time.Millisecond, 180 * time.Millisecond}
+var patience = []time.Duration{0, 10 * time.Millisecond, 60 * time.Millisecond}
+
+const lastPatience = 180 * time.Millisecond
 
 // A hostStack is this node's kernel.
 type hostStack struct {
@@ -70,12 +72,36 @@ func (h *hostStack) put(ctx context.Context, probes map[plan.Probe]host.Site) (_
 			return found, nil
 		}
 	}
-	for probe := range pending {
-		if found[probe].obstacle == plan.ObstacleFirewall && !host.HasRoute(probe.To.Addr(), probe.From) {
+	return found, h.confirm(ctx, pending, found)
+}
+
+// confirm makes the last attempt, and reports an error if anything but a fault could explain a missing answer.
+func (h *hostStack) confirm(ctx context.Context, probes map[plan.Probe]host.Site, found outcomes) error {
+	// A table that is put back during the attempt has noted nothing, so to verify it afterwards is not enough.
+	if err := h.answers.Verify(); err != nil {
+		return err
+	}
+	before, err := readOverflows()
+	if err != nil {
+		return err
+	}
+	if err := h.attempt(ctx, probes, lastPatience, found); err != nil {
+		return err
+	}
+	after, err := readOverflows()
+	if err != nil {
+		return err
+	}
+	for probe := range probes {
+		switch {
+		case found[probe].obstacle != plan.ObstacleFirewall:
+		case !host.HasRoute(probe.To.Addr(), probe.From):
 			found[probe] = outcome{obstacle: plan.ObstacleNoRoute}
+		case after != before:
+			return errors.New("a listener's queue is full, as in a flood")
 		}
 	}
-	return found, h.answers.Verify()
+	return h.answers.Verify()
 }
 
 // attempt sends each probe's SYN, and then the reset that frees what the stack and conntrack keep for it.
