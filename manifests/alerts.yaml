@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: "Backend {{ $labels.backend }} of {{ $labels.vip }} port {{ $labels.port }} is not Ready. `xdplb status` says why."
 
+      - alert: XdplbBackendUnreachable
+        expr: max by (cluster, vip, port, backend, cause) (xdplb_backend_unreachable) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Clients can't reach backend {{ $labels.backend }} of {{ $labels.vip }} port {{ $labels.port }} (likely cause: {{ $labels.cause }}). Run `xdplb doctor` there."
+
       # A rolling restart of three masters stays below this.
       - alert: XdplbHolderFlapping
         expr: max by (cluster, vip) (increase(xdplb_failovers_total[15m])) > 6

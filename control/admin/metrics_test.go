@@ -56,7 +56,7 @@ func exampleAgent() *stillAgent {
 		Members: []plan.MemberView{{ID: self, Self: true, Live: true, Agent: true}, {ID: peer, Live: true, RoundTrip: 2 * time.Millisecond}},
 		Services: []plan.ServiceView{{Port: 6443, Backends: []plan.BackendView{
 			{Member: self, State: table.StateReady, Path: plan.PathDirect},
-			{Member: peer, State: table.StateDraining, Path: plan.PathNAT},
+			{Member: peer, State: table.StateDraining, Path: plan.PathNAT, Unreachable: plan.Fault{Obstacle: plan.ObstacleNoRoute}},
 		}}},
 	}
 	return &stillAgent{status: Status{
@@ -116,6 +116,9 @@ xdplb_echo_round_trip_seconds{member="10.0.0.12",vip="10.0.0.10"} 0.002
 xdplb_backend_state{backend="10.0.0.12",port="6443",state="Draining",vip="10.0.0.10"} 1
 xdplb_backend_state{backend="10.0.0.12",port="6443",state="Ready",vip="10.0.0.10"} 0
 xdplb_backend_path{backend="10.0.0.12",path="nat",port="6443",vip="10.0.0.10"} 1
+xdplb_backend_unreachable{backend="10.0.0.11",cause="no-route",port="6443",vip="10.0.0.10"} 0
+xdplb_backend_unreachable{backend="10.0.0.12",cause="firewall",port="6443",vip="10.0.0.10"} 0
+xdplb_backend_unreachable{backend="10.0.0.12",cause="no-route",port="6443",vip="10.0.0.10"} 1
 xdplb_backend_packets_total{backend="10.0.0.12"} 21
 xdplb_backend_bytes_total{backend="10.0.0.12"} 22
 xdplb_backend_syns_total{backend="10.0.0.12"} 23

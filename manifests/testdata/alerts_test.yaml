@@ -92,6 +92,20 @@ tests:
           - exp_labels: {severity: warning, vip: 10.0.0.10, port: "6443", backend: 10.0.0.11}
             exp_annotations: {summary: "Backend 10.0.0.11 of 10.0.0.10 port 6443 is not Ready. `xdplb status` says why."}
 
+  - name: a firewalled master is one alert, however many know of it
+    interval: 1m
+    input_series:
+      - {series: 'xdplb_backend_unreachable{instance="cp1", vip="10.0.0.10", port="6443", backend="10.0.0.12", cause="firewall"}', values: 0 1x4}
+      - {series: 'xdplb_backend_unreachable{instance="cp2", vip="10.0.0.10", port="6443", backend="10.0.0.12", cause="firewall"}', values: 0 1x4}
+      - {series: 'xdplb_backend_unreachable{instance="cp2", vip="10.0.0.10", port="6443", backend="10.0.0.12", cause="no-route"}', values: 0x5}
+    alert_rule_test:
+      - {alertname: XdplbBackendUnreachable, eval_time: 2m}
+      - alertname: XdplbBackendUnreachable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, vip: 10.0.0.10, port: "6443", backend: 10.0.0.12, cause: firewall}
+            exp_annotations: {summary: "Clients can't reach backend 10.0.0.12 of 10.0.0.10 port 6443 (likely cause: firewall). Run `xdplb doctor` there."}
+
   - name: a rolling restart, and then flapping
     interval: 1m
     input_series:
