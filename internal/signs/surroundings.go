@@ -80,6 +80,9 @@ func (s surroundings) wayTo(address netip.Addr, by table.Ifindex) (to way) {
 	source, _ := netip.AddrFromSlice(route.Src)
 	gateway, _ := netip.AddrFromSlice(route.Gw)
 	to.source, to.gateway, to.link.Index = source.Unmap(), gateway.Unmap(), table.Ifindex(route.LinkIndex)
+	if to.gateway == address { // An onlink route is all that leads to its own gateway.
+		to.gateway = netip.Addr{}
+	}
 
 	if device := s.device(to.link.Index); device != nil && device.Attrs().EncapType == "ether" {
 		to.link.MAC, _ = table.MACFrom(device.Attrs().HardwareAddr)

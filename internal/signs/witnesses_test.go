@@ -115,3 +115,19 @@ func TestAGuestOnTheNodesOwnBridgeIsNoWitness(t *testing.T) {
 		asking.expectSilence(witnessOn(bridge))
 	})
 }
+
+func TestAGatewayThatOnlyItsRouteCallsOnLinkIsAskedThere(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, r *rig) {
+		gateway := r.addHost(r.lan, 1, 1) // It is in none of the node's subnets, and answers no echo.
+		link := r.link(r.node, "eth0")
+		labtest.Check(t, r.netlink(gateway).RouteAdd(&netlink.Route{
+			LinkIndex: int(r.link(gateway, "eth0")), Dst: netlink.NewIPNet(r.node.Addr().AsSlice()),
+		}))
+		labtest.Check(t, r.netlink(r.node).RouteAdd(&netlink.Route{LinkIndex: int(link), Gw: gateway.Addr().AsSlice(), Flags: unix.RTNH_F_ONLINK}))
+
+		asking := r.askWitnesses(r.member(r.addHost(r.lan, 0, 11)))
+		asking.expectAnswers(witnessOn(link))
+		labtest.Check(t, gateway.PowerOff())
+		asking.expectSilence(witnessOn(link))
+	})
+}
