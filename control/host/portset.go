@@ -1,7 +1,9 @@
 package host
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -13,8 +15,26 @@ type portSpan struct{ first, last uint16 }
 // A portSet says for each port whether it is in the set. As text it is the kernel's list, such as "80,8000-8080".
 type portSet [1 << 16]bool
 
+// maxPortSetText has room for every other port.
+const maxPortSetText = 1 << 15 * len("65535-65535,")
+
+// readAtOnce is for a sysctl, which ends after the first read, however little that had room for.
+func readAtOnce(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	text := make([]byte, maxPortSetText)
+	size, err := file.Read(text)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return text[:size], err
+}
+
 func readPortSet(path string) (portSet, error) {
-	text, err := os.ReadFile(path)
+	text, err := readAtOnce(path)
 	if err != nil {
 		return portSet{}, err
 	}
