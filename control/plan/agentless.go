@@ -117,7 +117,8 @@ func (a *agentless) judge(h hearing, memberServes func(port uint16) bool) (unwit
 func (a *agentless) witnesses(h hearing, silent *checked, memberServes bool) bool {
 	alone := true
 	for _, other := range a.all {
-		if other != silent && other.service.Port == silent.service.Port && !other.former && other.reach != reachGone {
+		isSibling := other != silent && other.service.Port == silent.service.Port
+		if isSibling && !other.former && other.reach != reachGone && !h.at.Signs[other.address].Own {
 			alone = false
 			if h.answers(other.address) || h.at.assumeWitness {
 				return true

@@ -110,6 +110,8 @@ type Sign struct {
 	// Vacated says that the machine refuses the gossip port. Where its echoes go unanswered too, xdplb is gone
 	// from it, and its connections through the VIP are lost however alive it is.
 	Vacated bool
+	// Own says that the address is this node's, as one of a client's peers may be. It answers with the cable out.
+	Own bool
 }
 
 // An Outcome is how far a check got.

@@ -71,6 +71,18 @@ func TestAnEchoReplyIsASign(t *testing.T) {
 	})
 }
 
+func TestTheNodesOwnAnswerIsToldApart(t *testing.T) {
+	inBothFamilies(t, func(t *testing.T, r *rig) {
+		backend := r.addHost(r.lan, 0, 11)
+		asking := r.ask(agentless(r.node), agentless(backend))
+		asking.expectAnswers(signOf(r.node))
+		asking.expectAnswers(signOf(backend))
+		if signs := asking.latest().Signs; !signs[r.node.Addr()].Own || signs[backend.Addr()].Own {
+			t.Errorf("the signs are %+v", signs)
+		}
+	})
+}
+
 func TestAReplyOnAnOpenConnectionIsASign(t *testing.T) {
 	inBothFamilies(t, func(t *testing.T, r *rig) {
 		_, backend := r.addRouted()

@@ -18,6 +18,7 @@ type way struct {
 	source  netip.Addr
 	gateway netip.Addr // zero if the address is on the link
 	mac     table.MAC  // the address's own, if the kernel knows it
+	isOwn   bool       // the address is the host's, and the rest is zero
 }
 
 func (w way) isOnLink() bool {
@@ -70,10 +71,13 @@ func (s surroundings) kindOf(index table.Ifindex) string {
 // wayTo follows the routes, out of one interface unless that is zero.
 func (s surroundings) wayTo(address netip.Addr, by table.Ifindex) (to way) {
 	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &netlink.RouteGetOptions{OifIndex: int(by)})
-	if err != nil || len(routes) == 0 || routes[0].Type != unix.RTN_UNICAST {
+	if err != nil || len(routes) == 0 {
 		return way{}
 	}
 	route := routes[0]
+	if route.Type != unix.RTN_UNICAST {
+		return way{isOwn: route.Type == unix.RTN_LOCAL}
+	}
 	if via, ok := route.Via.(*netlink.Via); ok {
 		route.Gw = via.Addr
 	}

@@ -110,5 +110,5 @@ func (w *world) send(from, to *host, arrive func()) bool {
 
 // asks reports whether a question and its answer both get through.
 func (w *world) asks(from, to *host) bool {
-	return from.talksWith(to) && !w.chance(w.loss) && !w.chance(w.loss)
+	return from == to || from.talksWith(to) && !w.chance(w.loss) && !w.chance(w.loss)
 }

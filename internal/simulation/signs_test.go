@@ -34,7 +34,8 @@ func (p *process) query() {
 		due := w.clock().Sub(signs[query.Address].At) >= queryRest
 		if due && to.kernel != nil && to.address == query.Address && w.asks(p.host, to.host) {
 			isMember := query.MAC != plan.LifeQuery{}.MAC
-			signs, answered = with(signs, query.Address, plan.Sign{At: w.clock(), Vacated: isMember && to.gossiper() == nil}), true
+			sign := plan.Sign{At: w.clock(), Vacated: isMember && to.gossiper() == nil, Own: to == p.machine}
+			signs, answered = with(signs, query.Address, sign), true
 		}
 	}
 	for _, link := range asked.WitnessesOn {
