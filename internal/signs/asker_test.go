@@ -278,7 +278,11 @@ func TestARouterThatAnswersForADeadMachineIsNoSign(t *testing.T) {
 
 func TestQuestionsAreBoundedHoweverManyAreSilent(t *testing.T) {
 	for _, machines := range []int{1, 64, 1000} {
-		pace := paceOf(Request{Queries: make([]plan.LifeQuery, machines), GoneAfter: goneAfter, ProbeInterval: time.Millisecond})
+		var queries []plan.LifeQuery
+		for i := range machines {
+			queries = append(queries, plan.LifeQuery{Address: ipv6Family.address(0, i)})
+		}
+		pace := paceOf(Request{Queries: queries, GoneAfter: goneAfter, ProbeInterval: time.Millisecond})
 		if perSecond := float64(machines) / pace.retry.Seconds(); perSecond > 400 || pace.rest < pace.retry {
 			t.Errorf("%d machines get %.0f rounds a second, at %+v", machines, perSecond, pace)
 		}

@@ -1,6 +1,9 @@
 package signs
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 const (
 	// machineGap bounds the rounds of questions, over all machines, at 400 a second.
@@ -21,7 +24,11 @@ type pace struct {
 }
 
 func paceOf(request Request) pace {
-	retry := max(request.GoneAfter/40, request.ProbeInterval, time.Duration(len(request.Queries))*machineGap)
+	machines := map[netip.Addr]bool{} // Each is asked once, however many services it has.
+	for _, query := range request.Queries {
+		machines[query.Address] = true
+	}
+	retry := max(request.GoneAfter/40, request.ProbeInterval, time.Duration(len(machines))*machineGap)
 	return pace{
 		retry:       retry,
 		rest:        max(request.GoneAfter/10, retry),
