@@ -89,6 +89,15 @@ func (d deployment) awaitTakenOut(victim *fleet.Node, cause plan.Obstacle, servi
 	}
 }
 
+// mend removes an obstruction, and waits until every node sees all as Ready.
+func (d deployment) mend(o obstruction, victim *fleet.Node, service netip.AddrPort) {
+	d.t.Helper()
+	d.runScript(o.mend, victim)
+	began := time.Now()
+	d.awaitReady(service, d.Nodes, d.Nodes...)
+	d.t.Logf("%s: back from %s within %s", service, o.cause, time.Since(began).Round(time.Millisecond))
+}
+
 var faultWords = regexp.MustCompile("clients such as|other members")
 
 // expectNeverTakenOut goes by the nodes' own records, which miss no moment.
@@ -120,7 +129,7 @@ func TestFirewalledHolderLeavesTheRotationAndReturns(t *testing.T) {
 	// A saved ruleset has xdplb's table in it, and must load.
 	d.runScript("(echo flush ruleset; nft list ruleset) | nft --check -f -", d.Except(victim)[0])
 
-	d.runScript(firewall.mend, victim)
+	d.mend(firewall, victim, fleet.API)
 	d.awaitSpread(d.Nodes, streams[:2]...)
 	d.awaitServing(d.Nodes...)
 	d.stopWithoutLoss(streams...)
@@ -170,7 +179,7 @@ func TestMasterThatFailsOnlyRemoteClientsLeavesTheRotation(t *testing.T) {
 
 				s = d.trickle(remote, tt.service)
 				d.awaitSpread(d.Except(victim), s)
-				d.runScript(o.mend, victim)
+				d.mend(o, victim, tt.service)
 				d.awaitSpread(d.Nodes, s)
 				d.stopWithoutLoss(s)
 			}
@@ -195,7 +204,7 @@ func TestFirewalledMasterIsAvoidedWithoutDirectReturn(t *testing.T) {
 				s := d.trickle(d.Client, fleet.API)
 				d.awaitSpread(d.Except(victim), s)
 				labtest.Must(s.Stop())(t)
-				d.runScript(firewall.mend, victim)
+				d.mend(firewall, victim, fleet.API)
 				d.awaitServing(d.Nodes...)
 			}
 		})

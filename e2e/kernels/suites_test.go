@@ -106,6 +106,10 @@ var fullCut = []suite{
 		},
 	},
 	{
+		directory: "internal/selftest",
+		tests:     []string{"TestKernelAnswersProbesAsItWouldClients"},
+	},
+	{
 		// These kernels permit BPF_F_TEST_XDP_LIVE_FRAMES, which the machine's own may not.
 		directory: "bench",
 		tests:     []string{"TestEveryLiveRouteCarriesFrames"},

@@ -21,8 +21,9 @@ const (
 	refutationsToMislead = 2
 	// faultLifetime ends a fault of a backend that still gets clients, once none of them stalls any more.
 	faultLifetime = time.Minute
-	// unprovenLifetime ends one that spoofed SYNs could have caused, so that real clients decide again.
-	unprovenLifetime = 10 * time.Minute
+	// A guess is a fault that spoofed SYNs could have caused. It ends, so that real clients decide again, and lasts
+	// twice as long each time. The first outlasts the 63 s for which the kernel keeps a stalled handshake.
+	firstGuessLifetime, maxGuessLifetime = 75 * time.Second, 10 * time.Minute
 )
 
 // These belong to nobody (RFC 7600 and RFC 6666), so the way to them is the default route.
@@ -36,6 +37,8 @@ type inquiry struct {
 	// fault is zero while such clients are served.
 	fault     plan.Fault
 	lastStall time.Time
+	// lapsedGuess is how long the latest guess lasted, if no client has been served since.
+	lapsedGuess time.Duration
 
 	sightings []loader.Sighting
 	looked    bool
@@ -75,7 +78,9 @@ func (q *inquiry) isMisled() bool { return q.refutations >= refutationsToMislead
 func (q *inquiry) open(now time.Time, test plan.SelfTest, sightings []loader.Sighting) (probes []plan.Probe) {
 	q.test, q.suspects, q.sample = test, nil, plan.Probe{}
 	served, stalled := compare(q.sightings, sightings)
-	q.served = served.IsValid() && q.looked // The first look finds the handshakes of long ago.
+	// The first look finds the handshakes of long ago. Once the backend is out, a stalled client's next SYN goes to
+	// another, and the ACK that is meant for that one passes here for a completion.
+	q.served = served.IsValid() && q.looked && !test.TakenOut
 	q.sightings, q.looked = sightings, true
 	q.examined = slices.DeleteFunc(q.examined, func(s loader.Sighting) bool { return !slices.Contains(stalled, s) })
 	if now.Sub(q.probedAt) >= probeInterval {
@@ -179,16 +184,14 @@ func (q *inquiry) conclude(now time.Time, found outcomes) {
 	case len(q.suspects) > 0:
 		q.fault = q.judgeRoute(found)
 	}
-	if q.hasLapsed(now) {
-		q.fault = plan.Fault{}
-	}
+	q.lapse(now)
 }
 
 // noteSample leaves the next sample due while it is open whether the probes mislead.
 func (q *inquiry) noteSample(now time.Time, sampled outcome) {
 	if !sampled.failed() {
 		q.reference.probe, q.reference.route, q.reference.notedAt = q.sample, sampled.route, now
-		q.refutations = 0
+		q.refutations, q.lapsedGuess = 0, 0
 		return
 	}
 	q.refutations++
@@ -237,11 +240,15 @@ func (q *inquiry) faultOf(example plan.Probe, result outcome) plan.Fault {
 	}
 }
 
-func (q *inquiry) hasLapsed(now time.Time) bool {
+// lapse ends a fault that no client has met for long enough.
+func (q *inquiry) lapse(now time.Time) {
 	quiet := now.Sub(q.lastStall)
-	if !q.test.TakenOut {
-		return quiet >= faultLifetime
+	isGuess := q.hasFault() && (!q.fault.Proven || q.fault.Obstacle == plan.ObstacleWrongRoute)
+	guessLifetime := min(max(firstGuessLifetime, 2*q.lapsedGuess), maxGuessLifetime)
+	switch {
+	case !q.test.TakenOut && quiet >= faultLifetime:
+		q.fault = plan.Fault{}
+	case isGuess && quiet >= guessLifetime:
+		q.fault, q.lapsedGuess = plan.Fault{}, guessLifetime
 	}
-	mayBeSpoofed := !q.fault.Proven || q.fault.Obstacle == plan.ObstacleWrongRoute
-	return mayBeSpoofed && quiet >= unprovenLifetime
 }

@@ -195,7 +195,7 @@ func TestKnownClientsVoteOnAFirewall(t *testing.T) {
 		// It gets no clients now, so nothing stalls.
 		r.test.TakenOut = true
 		r.follow()
-		r.wait(2 * unprovenLifetime)
+		r.wait(2 * maxGuessLifetime)
 		r.expect(plan.Fault{Clients: plan.ClientsLocal, Source: near, Obstacle: plan.ObstacleFirewall, Proven: true})
 		r.shut = nil
 		r.wait(time.Second)
@@ -204,17 +204,30 @@ func TestKnownClientsVoteOnAFirewall(t *testing.T) {
 }
 
 func TestFaultThatOnlyStrangersMeetLapses(t *testing.T) {
-	for takenOut, lifetime := range map[bool]time.Duration{false: faultLifetime, true: unprovenLifetime} {
+	for takenOut, lifetimes := range map[bool][]int{false: {60, 60}, true: {75, 150, 300, 600, 600}} {
 		withRig(t, func(r *rig) {
 			r.shut, r.test.TakenOut = []netip.Addr{far}, takenOut
 			r.follow()
-			r.stall(far)
-			r.wait(lifetime - 2*time.Second)
-			r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: far, Obstacle: plan.ObstacleFirewall})
-			r.wait(2 * time.Second)
-			r.expect()
+			for _, seconds := range lifetimes {
+				r.stall(far)
+				r.wait(time.Duration(seconds-3) * time.Second)
+				r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: far, Obstacle: plan.ObstacleFirewall})
+				r.wait(3 * time.Second)
+				r.expect()
+			}
 		})
 	}
+}
+
+func TestACKsThatAreMeantForAnotherBackendClearNoFault(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.stall(far)
+		r.test.TakenOut = true
+		r.follow()
+		r.complete(far)
+		r.wait(time.Second)
+		r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: nobodyIPv4, Obstacle: plan.ObstacleWrongRoute, Route: r.gateway, Proven: true})
+	})
 }
 
 func TestRouteIsInDoubtOnlyUntilItCarriesAHandshake(t *testing.T) {
