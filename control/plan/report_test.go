@@ -44,3 +44,23 @@ func TestReportWireFormat(t *testing.T) {
 		t.Errorf("the report is decoded as %+v with error %v", decoded, err)
 	}
 }
+
+func TestSelfTestsWireFormat(t *testing.T) {
+	const wire = `{"selfTested": true,
+		"faults": [{"port": 443, "clients": "remote", "source": "203.0.113.9", "obstacle": "dead-gateway", "route": "via 10.0.0.77",
+			"proven": true, "servesOthers": true, "takenOut": true}],
+		"answers": [{"port": 443, "source": "203.0.113.9", "route": "directly", "proven": true}]}`
+	client := netip.MustParseAddr("203.0.113.9")
+	want := plan.VIPReport{
+		SelfTested: true,
+		Faults: []plan.Fault{{
+			Port: 443, Clients: plan.ClientsRemote, Source: client, Obstacle: plan.ObstacleDeadGateway, Route: "via 10.0.0.77",
+			Proven: true, ServesOthers: true, TakenOut: true,
+		}},
+		Answers: []plan.Answer{{Port: 443, Source: client, Response: plan.Response{Route: "directly", Proven: true}}},
+	}
+	var decoded plan.VIPReport
+	if err := json.Unmarshal([]byte(wire), &decoded); err != nil || !reflect.DeepEqual(decoded, want) {
+		t.Errorf("the report is decoded as %+v with error %v", decoded, err)
+	}
+}
