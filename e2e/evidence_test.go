@@ -203,6 +203,17 @@ vips: [{address: 10.0.0.10, services: [{port: 6443, check: {type: https}, backen
 	}
 }
 
+func TestAMasterIsNotTakenForDeadWhileItsRouterIsDown(t *testing.T) {
+	t.Parallel()
+	p := startBalancerPair(t, "0")
+	p.serve(p.masters...)
+	p.awaitReadyMasters(p.masters...)
+	load := p.hold(workload.Start, p.Client, 15)
+	p.dropFor(5*time.Second, lab.Match{From: []*lab.Host{p.router}})
+	p.awaitReadyMasters(p.masters...)
+	p.expectSurvival(load)
+}
+
 func TestAPairTellsItsDeadMastersClients(t *testing.T) {
 	t.Parallel()
 	d := startMembers(t, 2, nativeConfig)

@@ -30,12 +30,14 @@ vips:
 type balancerPair struct {
 	deployment
 	balancers, masters []*fleet.Node
+	router             *lab.Host
 }
 
 func startBalancerPair(t *testing.T, secondPriority string) balancerPair {
 	t.Helper()
 	p := balancerPair{deployment: newDeployment(t, agentlessConfig)}
-	_, remote := p.addRemoteHost()
+	router, remote := p.addRemoteHost()
+	p.router = router
 	p.balancers = append([]*fleet.Node{p.addPreferredHolder(behindRouter)}, p.addNodes(1, behindRouter)...)
 	p.balancers[1].Flags = []string{"--priority", secondPriority}
 	p.masters = append(p.addNodes(2), labtest.Must(p.AddNode(remote))(t))

@@ -120,7 +120,7 @@ func (a *agentless) witnesses(h hearing, silent *checked, memberServes bool) boo
 		isSibling := other != silent && other.service.Port == silent.service.Port
 		if isSibling && !other.former && other.reach != reachGone && !h.at.Signs[other.address].Own {
 			alone = false
-			if h.answers(other.address) || h.at.assumeWitness {
+			if h.speaksFor(other.address, silent.address) || h.at.assumeWitness {
 				return true
 			}
 		}

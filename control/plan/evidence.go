@@ -41,6 +41,13 @@ func (h hearing) answers(address netip.Addr) bool {
 // nothing about a router.
 func (h hearing) witnesses(behindRouter bool) bool { return h.outside || h.members && !behindRouter }
 
+// speaksFor reports whether one machine's answer shows that another would be heard. It says nothing about a
+// router that it has not crossed.
+func (h hearing) speaksFor(witness, silent netip.Addr) bool {
+	router := h.at.Signs[silent].Router
+	return h.answers(witness) && (!router.IsValid() || router == h.at.Signs[witness].Router || h.outside)
+}
+
 // silence is the evidence against one machine. Its owner starts a new one whenever the machine answers in full.
 type silence struct {
 	witnessed time.Duration

@@ -11,7 +11,7 @@ import (
 // news is what has changed among a VIP's members since the last settled step.
 type news struct {
 	deaths []Death
-	// arrived says that a member has become live or active, and returned that it had been Gone.
+	// arrived says that a member has become live or active, and returned that either may have taken the other for Gone.
 	arrived, returned bool
 	// changed says that neighbours may have lost track of the holder.
 	changed bool
@@ -21,6 +21,9 @@ type news struct {
 type sighting struct {
 	presence
 	gone bool
+	// estranged says that the silence has been long enough for it to take this node for Gone. A node that was cut
+	// off has had no witness, and so has not done the same.
+	estranged bool
 }
 
 // presence is what matters of a member to the holder's neighbours. Passing from Suspect to Gone changes
@@ -33,25 +36,26 @@ type presence struct {
 	abandoned bool
 }
 
-func (p *peer) sighting() sighting {
+func (p *peer) sighting(t timers) sighting {
 	claims := p.vip.Claim.Held
-	return sighting{gone: p.reach == reachGone, presence: presence{
+	estranged := p.misses >= t.rounds(t.goneAfter/2) // Its rounds and this node's need not be as long.
+	return sighting{gone: p.reach == reachGone, estranged: estranged, presence: presence{
 		id: p.id(), live: p.reach == reachLive, rebooted: p.superseded, active: p.vip.Active,
 		claims: claims, abandoned: (claims || p.behind) && !p.current,
 	}}
 }
 
 // review compares the peers with how they were when it was last called.
-func (ps *peers) review(vip, ownAddress netip.Addr) (found news) {
+func (ps *peers) review(vip, ownAddress netip.Addr, t timers) (found news) {
 	for _, p := range ps.all {
-		before, now := p.reviewed, p.sighting()
+		before, now := p.reviewed, p.sighting(t)
 		p.reviewed = now
 		p.notePorts()
 
 		found.changed = found.changed || now.presence != before.presence
 		if now.live && (!before.live || now.active != before.active) {
 			found.arrived = true
-			found.returned = found.returned || before.gone
+			found.returned = found.returned || before.gone || before.estranged
 		}
 		if now.gone && !before.gone {
 			found.deaths = append(found.deaths, ps.deathOf(p, vip))

@@ -112,6 +112,8 @@ type Sign struct {
 	Vacated bool
 	// Own says that the address is this node's, as one of a client's peers may be. It answers with the cable out.
 	Own bool
+	// Router is the one that leads to the machine, if it is not a neighbour. It is known before any answer.
+	Router netip.Addr
 }
 
 // An Outcome is how far a check got.

@@ -17,7 +17,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
 	report = *v.election.claimIn(report, tied, anchored)
 
-	news := v.peers.review(v.config.Address, v.segment.Address)
+	news := v.peers.review(v.config.Address, v.segment.Address, v.timers)
 	v.doubt(at, news)
 	v.advertise(at, news, tied, plan)
 

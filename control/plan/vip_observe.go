@@ -84,6 +84,9 @@ func (v *vip) observeAsMember(at *moment, plan *Plan) {
 	if rival.Yielded || v.attached && !v.segment.Carrier {
 		v.doubts.raise(Rejoining, v.peers.roundsToJudge())
 	}
+	if !v.attached {
+		v.doubts.raise(Unacknowledged, roundsToJudge) // Its route went with its interface.
+	}
 	if stalled := at.sinceRound >= v.timers.round+exchangeTime; stalled || !v.segment.Carrier {
 		v.startDiscovering()
 	}

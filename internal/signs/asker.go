@@ -222,7 +222,7 @@ func (a *Asker) publish(now time.Time) (next time.Time) {
 		Err: errors.Join(a.wireErr, a.traffic.problem()),
 	}
 	for address, machine := range a.machines {
-		if !machine.sign.At.IsZero() {
+		if !machine.sign.At.IsZero() || machine.sign.Router.IsValid() {
 			found.Signs[address] = machine.sign
 		}
 	}

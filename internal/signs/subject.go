@@ -27,7 +27,7 @@ type subject struct {
 func (s *subject) mac() table.MAC { return cmp.Or(s.MAC, s.learnedMAC) }
 
 func (s *subject) follow(to way) {
-	s.way, s.sign.Own = to, to.isOwn
+	s.way, s.sign.Own, s.sign.Router = to, to.isOwn, to.gateway
 	s.learn(to.mac)
 }
 
