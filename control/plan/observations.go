@@ -21,6 +21,8 @@ type Observations struct {
 	Flows map[netip.AddrPort]int
 	// Uncounted says that Sockets and Flows could not be brought up to date, so a zero in them proves nothing.
 	Uncounted bool
+	// Open counts those of both kinds that have not been closed.
+	Open map[netip.AddrPort]int
 	// Listings has the machines that each service names as its backends. On a client, a service that names
 	// none has the peers.
 	Listings map[netip.AddrPort]Listing

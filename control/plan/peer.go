@@ -93,6 +93,9 @@ func (p *peer) hasFlows() bool       { return p.reach == reachLive && p.vip.Tied
 func (p *peer) knowsMore() bool      { return p.current && (p.behind || p.hearsUnknown) }
 func (p *peer) mayNotKnowUs() bool   { return p.isSuspect() || p.current && !p.hearsUs }
 
+// wouldTranslate reports whether, as the holder, it would reach this node by NAT, and so not its own connections.
+func (p *peer) wouldTranslate() bool { return p.vip.Candidate && p.paths.way == nat{} }
+
 // testable reports whether a probe that it leaves unanswered would say something about the path.
 func (p *peer) testable() bool { return p.reach == reachLive && p.vip.Active && !p.behind }
 

@@ -12,7 +12,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	v.join(at, rosterFull)
 	report := v.describe(at, self.Priority, plan)
 
-	tied := v.policy().holderServesAll || len(v.flows) > 0
+	tied := v.policy().holderServesAll || len(v.flows) > 0 || v.peers.any((*peer).wouldTranslate)
 	anchored := tied && v.wouldStrandConnections(at, report.Services)
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
 	report = *v.election.claimIn(report, tied, anchored)
@@ -96,7 +96,7 @@ func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPRepo
 // wouldStrandConnections reports whether a tied holder has connections that its successor could not deliver.
 // Where nothing is forwarded, a drain or a failing backend must move the VIP all the same.
 func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
-	if !slices.ContainsFunc(own, func(s ServiceReport) bool { return at.hasConnections(serviceKey(v.config, s.Port)) }) {
+	if !slices.ContainsFunc(own, func(s ServiceReport) bool { return at.Open[serviceKey(v.config, s.Port)] > 0 }) {
 		return false
 	}
 	if v.policy().holderServesAll {

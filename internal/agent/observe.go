@@ -35,6 +35,7 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		Sockets:       facts.Backends.Census.Sockets,
 		Flows:         facts.Backends.Census.Flows,
 		Uncounted:     facts.Backends.Problem != nil,
+		Open:          facts.Backends.Census.Open,
 		Listings:      facts.Listings,
 		Verdicts:      facts.Verdicts,
 		Signs:         facts.Signs,

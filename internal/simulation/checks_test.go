@@ -39,12 +39,17 @@ func (p *process) checkOwn() {
 			sockets = with(sockets, service, max(1, sockets[service]))
 		}
 	}
+	open := map[netip.AddrPort]int{}
+	maps.Copy(open, sockets)
+	for service, count := range flows {
+		open[service] += count
+	}
 	sameCounts := maps.Equal(sockets, last.Census.Sockets) && maps.Equal(flows, last.Census.Flows)
 	if sameCounts && maps.Equal(backends, last.Backends) && (problem == nil) == (last.Problem == nil) {
 		return
 	}
 	p.post(func(facts *agent.Facts) {
-		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows}, Problem: problem}
+		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows, Open: open}, Problem: problem}
 	})
 }
 
