@@ -19,7 +19,10 @@ func newDrainCommand(proc process) *cobra.Command {
 		Short: "Send new connections to other nodes",
 		Long: `Send new connections to other nodes, and hand this node's VIPs to one of them.
 
-Established connections go on. A drain lasts until 'xdplb undrain' or a reboot.`,
+Established connections go on. So a holder keeps a VIP while it has connections under NAT that no
+other could deliver. With 'forwarding: none' the VIP has to move, which ends the holder's connections.
+
+A drain lasts until 'xdplb undrain' or a reboot.`,
 		Example: "  xdplb drain --wait --timeout 5m",
 		Args:    cobra.NoArgs,
 	}
