@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/xdplb/xdplb/control/announce"
@@ -37,7 +38,7 @@ type wiring struct {
 // start adds the parts that both roles have.
 func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 	facts := n.Board.Facts()
-	parts := append(w.parts,
+	parts := slices.Concat(w.parts, []part{
 		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, w.admit),
 		source.NewNames(n.Board),
 		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
@@ -45,7 +46,7 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 		reconcile.NewResets(n.Node),
 		n.hook,
 		n.admin,
-	)
+	})
 	touched := agent.Parts{Kernel: n.Tables, Prober: w.prober, Members: w.members, Advertisers: w.advertisers, Journal: n.Journal}
 	for _, p := range parts {
 		touched.Followers = append(touched.Followers, p)

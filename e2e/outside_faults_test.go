@@ -250,7 +250,7 @@ func TestSpoofedSYNsAndABannedClientTakeNobodyOut(t *testing.T) {
 	d.runScript(closedPort("drop", "ip saddr { 10.0.0.101, 10.0.0.102 }").apply, victim)
 
 	// As tries, all of these stay with the victim.
-	sources := append(victim.PodAddrs(0)[:1], d.Nodes[0].PodAddrs(0)[0], victim.Addr(), fleet.VIP)
+	sources := []netip.Addr{victim.PodAddrs(0)[0], d.Nodes[0].PodAddrs(0)[0], victim.Addr(), fleet.VIP}
 	for _, address := range []string{"10.0.0.101", "10.0.0.102", "10.0.0.103", "10.0.0.255", "203.0.113.9"} {
 		sources = append(sources, netip.MustParseAddr(address))
 	}

@@ -108,7 +108,8 @@ func (e *election) run(now time.Time, self bid, members *peers, allowed rules) {
 	// Only its echoes are lost, so it can go on serving its connections, which nobody else can.
 	anchoredElsewhere := members.any(func(p *peer) bool { return p.showsLife && p.vip.Anchored })
 	// An anchored holder lets go only for a claim that it knows to be the latest.
-	outbid := e.claim.Held && holder.claim.Held && holder.beats(self) && !(self.anchored && members.any((*peer).holdsOnOldWord))
+	doubtsRival := self.anchored && members.any((*peer).holdsOnOldWord)
+	outbid := e.claim.Held && holder.claim.Held && holder.beats(self) && !doubtsRival
 
 	var wait time.Duration
 	var entitled bool

@@ -64,7 +64,7 @@ func TestBehindARouterOnlyTheMachineItselfCounts(t *testing.T) {
 }
 
 func TestAnEchoReplyIsASign(t *testing.T) {
-	inBothFamilies(t, func(t *testing.T, r *rig) {
+	inBothFamilies(t, func(_ *testing.T, r *rig) {
 		r.addRouted()
 		farSide := r.address(1, 1) // The router's own, and not on the node's link.
 		r.ask(plan.LifeQuery{Address: farSide}).expectAnswers(func(found Findings) time.Time { return found.Signs[farSide].At })

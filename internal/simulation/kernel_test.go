@@ -85,7 +85,7 @@ func newKernel(m *machine) *kernel {
 
 func (k *kernel) timeAt(at moment) loader.KernelTime { return loader.KernelTime(at - k.bootedAt) }
 
-func (k *kernel) runs() bool { return k.machine.kernel == k }
+func (k *kernel) runs() bool { return k.kernel == k }
 
 // entry returns a VIP's part of the table, or nil if the dataplane leaves the VIP's frames alone.
 func (m *machine) entry(v vip) *table.VIP {

@@ -118,7 +118,7 @@ func (w *world) checkSettled() error {
 	}
 	for _, c := range slices.Concat(w.connections, w.steered) {
 		watched := c.translator != nil && c.translator.runs() && c.translator.running() && c.translator.agent.startedAt < c.openedAt
-		if watched && c.owner.machine.kernel == nil && !c.isOneOfSeveralDead() {
+		if watched && c.owner.kernel == nil && !c.isOneOfSeveralDead() {
 			return fmt.Errorf("%s leaves a connection to %s open, which has no power", c.translator.name, c.owner.name)
 		}
 	}
