@@ -78,7 +78,13 @@ func (n *node) openDataplane() error {
 	if n.memo, err = readMemo(dataplane); err != nil {
 		return err
 	}
-	n.Board.Post(func(facts *agent.Facts) { facts.Drained, facts.Routed = n.memo.drained(), reconcile.RoutesOf(n.found) })
+	routed, err := host.RoutedVIPs()
+	if err != nil {
+		return err
+	}
+	n.Board.Post(func(facts *agent.Facts) {
+		facts.Drained, facts.Routed = n.memo.drained(), reconcile.RoutesAmong(n.found, routed)
+	})
 	return nil
 }
 

@@ -109,14 +109,24 @@ func localRoute(vip netip.Addr) *netlink.Route {
 	}
 }
 
-func (k *Keeper) removeOtherRoutes(network Network) error {
+// RoutedVIPs returns those that any agent has given a local route.
+func RoutedVIPs() (vips []netip.Addr, err error) {
 	routes, err := rtnetlink.Routes(unix.RT_TABLE_LOCAL, routeProtocol)
+	for _, route := range routes {
+		if route.Type == unix.RTN_LOCAL {
+			vips = append(vips, prefixOf(route.Dst).Addr())
+		}
+	}
+	return vips, err
+}
+
+func (k *Keeper) removeOtherRoutes(network Network) error {
+	routed, err := RoutedVIPs()
 	if err != nil {
 		return err
 	}
-	for _, route := range routes {
-		vip := prefixOf(route.Dst).Addr()
-		if _, wanted := k.vips[vip]; wanted || route.Type != unix.RTN_LOCAL {
+	for _, vip := range routed {
+		if _, wanted := k.vips[vip]; wanted {
 			continue
 		}
 		if err := network.unmirror(vip); err != nil {

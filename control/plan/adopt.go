@@ -76,8 +76,13 @@ func (v *vip) adopt(now time.Time, previous table.VIP, adopted table.Table) {
 	}
 
 	// An incumbent looks for no stranger, and needs no introduction.
-	v.standing = standing{active: true, activeSince: now}
-	v.doubts.resolve(Unacknowledged)
+	v.standing = standing{active: true, activeSince: now, incumbent: true}
+	if previous.Holder || slices.ContainsFunc(previous.Services, func(s table.Service) bool { return s.Accepting || !s.Patient }) {
+		v.doubts.resolve(Unacknowledged)
+	} else {
+		// Its agent may have died between the table and the routes. The doubt must outlast catching up.
+		v.doubts.raise(Unacknowledged, v.timers.rounds(answerLimit)+roundsToJudge)
+	}
 	v.election.claim = Claim{Held: previous.Holder, StandIn: previous.Holder}
 	for _, service := range previous.Services {
 		v.own.adopt(now, previous.Address, service, adopted.Self)

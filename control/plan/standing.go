@@ -14,6 +14,8 @@ type standing struct {
 	active      bool
 	activeSince time.Time
 	strangers   []table.MAC
+	// incumbent means that an earlier agent put it there.
+	incumbent bool
 }
 
 // survey makes a passive node active once the way is clear.

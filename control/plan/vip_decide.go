@@ -51,7 +51,7 @@ func (v *vip) join(at *moment, rosterFull bool) {
 	if !v.doubts.has(Unacknowledged) {
 		return
 	}
-	waiting := v.peers.any((*peer).mayNotKnowUs)
+	waiting := !v.standing.incumbent && v.peers.any((*peer).mayNotKnowUs)
 	switch {
 	// The members of a full cluster are not slow to acknowledge a joiner: they refuse it.
 	case v.segment.Unconfirmed, waiting && rosterFull:

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"maps"
 	"net/netip"
+	"slices"
 
 	"go.uber.org/zap"
 
@@ -50,6 +51,13 @@ func RoutesOf(t table.Table) map[netip.Addr]table.Ifindex {
 			vips[vip.Address] = vip.Link
 		}
 	}
+	return vips
+}
+
+// RoutesAmong returns those of an adopted table's routes that are in place. Its agent may have died before it added the rest.
+func RoutesAmong(adopted table.Table, inPlace []netip.Addr) map[netip.Addr]table.Ifindex {
+	vips := RoutesOf(adopted)
+	maps.DeleteFunc(vips, func(vip netip.Addr, _ table.Ifindex) bool { return !slices.Contains(inPlace, vip) })
 	return vips
 }
 

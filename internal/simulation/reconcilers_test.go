@@ -47,7 +47,13 @@ func (*process) Describe(*admin.Status) {}
 func (p *process) startReconcilers() {
 	p.attach()
 	p.facts.Attached = map[table.Ifindex]loader.Mode{linkIndex: loader.TC}
-	p.facts.Routed = reconcile.RoutesOf(p.kernel.table)
+	var routed []netip.Addr
+	for v := range p.world.vips {
+		if p.kernel.routes[v] {
+			routed = append(routed, v.address())
+		}
+	}
+	p.facts.Routed = reconcile.RoutesAmong(p.kernel.table, routed)
 	p.every(inspectionInterval, inspectionInterval, p.inspectAttachments)
 }
 
