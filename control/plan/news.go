@@ -34,14 +34,17 @@ type presence struct {
 	claims                 bool
 	// abandoned says that its dataplane may be answering for the VIP without an agent.
 	abandoned bool
+	// yields says that its lease has run out too. Only then does an announcement stop it.
+	yields bool
 }
 
 func (p *peer) sighting(t timers) sighting {
 	claims := p.vip.Claim.Held
+	abandoned := (claims || p.behind) && !p.current
 	estranged := p.misses >= t.rounds(t.goneAfter/2) // Its rounds and this node's need not be as long.
 	return sighting{gone: p.reach == reachGone, estranged: estranged, presence: presence{
 		id: p.id(), live: p.reach == reachLive, rebooted: p.superseded, active: p.vip.Active,
-		claims: claims, abandoned: (claims || p.behind) && !p.current,
+		claims: claims, abandoned: abandoned, yields: abandoned && !p.record.agentAnswers,
 	}}
 }
 
