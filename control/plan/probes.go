@@ -50,9 +50,8 @@ func (t *pathTest) step(at *moment, liveness Endpoint, testable bool) []Endpoint
 	echo, echoed := at.Echoes[liveness]
 	asked := !t.askedSince.IsZero()
 	inFlight := asked && at.now.Sub(t.askedSince) < echo.RoundTrip
-	if asked && echoed && !inFlight {
-		for i, probe := range t.probes {
-			_, answered := at.Echoes[probe]
+	for i, probe := range t.probes {
+		if _, answered := at.Echoes[probe]; asked && (answered || echoed && !inFlight) {
 			t.records[i].count(answered)
 		}
 	}
