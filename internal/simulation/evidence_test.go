@@ -53,9 +53,14 @@ func (p *process) noteEvidence() {
 		}
 		talks := p.talksWith(m.host)
 		isolated = isolated && !talks
-		p.presence[m.kernel].note(w.now, talks && (m.agentless || m.gossiper() != nil || p.isClient() || m.handlesEchoes()))
+		p.presence[m.kernel].note(w.now, talks && (m.agentless || m.gossiper() != nil || p.isClient() || m.handlesEchoes() && p.knowsAddressOf(m)))
 	}
 	p.isolation.note(w.now, isolated)
+}
+
+// knowsAddressOf is false of a machine that got a new address, and lost its agent before it could say so.
+func (p *process) knowsAddressOf(m *machine) bool {
+	return p.kernel.heardAt[m.kernel.instance] >= m.readdressedAt
 }
 
 // checkDeaths holds each death of a machine that has power against the rule of evidence.

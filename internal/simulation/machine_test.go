@@ -12,6 +12,8 @@ type machine struct {
 	*host
 	world   *world
 	address netip.Addr
+	// readdressedAt is when it got that address.
+	readdressedAt moment
 
 	// These are on its disk.
 	agentless bool
@@ -75,7 +77,7 @@ func (m *machine) leaveSubnet(behindRouter bool) {
 func (m *machine) readdress() {
 	bytes := m.address.As4()
 	bytes[2]++
-	m.address = netip.AddrFrom4(bytes)
+	m.address, m.readdressedAt = netip.AddrFrom4(bytes), m.world.now
 	if m.agent != nil {
 		m.agent.followHost()
 	}

@@ -16,6 +16,7 @@ const countingTime = 5*time.Second + noticeTime
 func (w *world) repair() {
 	w.run("network 0%% 0ms")
 	w.run("heal")
+	w.repeatStranger()
 	w.run("stranger leaves")
 	for _, m := range w.machines {
 		w.mend(m)
@@ -38,6 +39,21 @@ func (w *world) repair() {
 		}
 		return err
 	})
+}
+
+// repeatStranger tells the members that lost a stranger's announcement, if that may have stopped a holder without
+// an agent. They would otherwise wait for that agent.
+func (w *world) repeatStranger() {
+	if !slices.ContainsFunc(w.machines, (*machine).abandoned) {
+		return
+	}
+	for _, m := range those(w.machines, (*machine).member) {
+		for v := range w.vips {
+			if _, missed := m.missed[announcement{w.stranger, v}]; missed {
+				m.noteRival(v, w.stranger.mac)
+			}
+		}
+	}
 }
 
 // mend leaves some filters, and some nodes without an agent.
@@ -118,7 +134,7 @@ func (w *world) checkSettled() error {
 	}
 	for _, c := range slices.Concat(w.connections, w.steered) {
 		watched := c.translator != nil && c.translator.runs() && c.translator.running() && c.translator.agent.startedAt < c.openedAt
-		if watched && c.owner.kernel == nil && !c.isOneOfSeveralDead() {
+		if watched && c.owner.kernel == nil && c.isStillConfigured() && !c.isOneOfSeveralDead() {
 			return fmt.Errorf("%s leaves a connection to %s open, which has no power", c.translator.name, c.owner.name)
 		}
 	}
@@ -162,13 +178,21 @@ func (m *machine) isIrreplaceable(v vip, eligible []*machine) bool {
 	return hasConnections && (forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && filtered)
 }
 
+func (c *connection) isStillConfigured() bool {
+	_, configured := c.translator.serviceConfig(c.vip, c.port)
+	return configured || !c.owner.agentless
+}
+
 // isOneOfSeveralDead reports whether its backend is one of a list of which none has power. That can't be told from a
 // failure of the way to them.
 func (c *connection) isOneOfSeveralDead() bool {
 	service, _ := c.translator.serviceConfig(c.vip, c.port)
-	listed := c.translator.agent.resolve(service.Backends)
+	listed, isClient := c.translator.agent.resolve(service.Backends), c.translator.agent.isClient()
+	if isClient && len(listed) == 0 {
+		listed = c.translator.agent.resolve(c.translator.config.Peers)
+	}
 	others := those(listed, func(m *machine) bool { return m != c.owner.machine && m != c.translator.machine })
-	return c.owner.agentless && len(others) > 0 && !slices.ContainsFunc(others, func(m *machine) bool { return m.kernel != nil })
+	return (c.owner.agentless || isClient) && len(others) > 0 && !slices.ContainsFunc(others, func(m *machine) bool { return m.kernel != nil })
 }
 
 // failOver cuts the power of a VIP's holder, if every member that could follow it has a backend to use.
