@@ -68,6 +68,8 @@ type Segment struct {
 	// Unconfirmed says that the VIP's routes, or the dataplane's attachment, are not known to be in place.
 	// The bare stack would reset what the node drew to itself.
 	Unconfirmed bool
+	// Reattachments rises when the dataplane has been put back. Until then it noted no rival's announcement.
+	Reattachments uint64
 }
 
 // lingers reports whether the interface has lost the address at which the members know this node.

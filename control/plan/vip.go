@@ -26,7 +26,7 @@ type vip struct {
 	reminders reminders
 
 	// As of the last settled step.
-	lastLink       table.Link
+	lastSegment    Segment
 	wasDiscovering bool
 	hears          []table.Instance
 }
@@ -61,7 +61,7 @@ func (v *vip) picture(self *Report) picture {
 		},
 		agentless: v.agentless.backends(),
 	}
-	p.segment.Unconfirmed = false // It changes no table.
+	p.segment.Unconfirmed, p.segment.Reattachments = false, 0 // They change no table.
 	if v.attached {
 		p.members = append([]machine{ownMachine(self, v.config.Address)}, v.peers.machines()...)
 		p.local, p.translated = v.own.targets(v.origin), v.flows.ports()

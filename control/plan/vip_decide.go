@@ -30,7 +30,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	}
 	awaitsSuccessor := report.Claim.Held && !tied && v.peers.any((*peer).isCandidate)
 	plan.HandedOver = plan.HandedOver && !awaitsSuccessor
-	v.lastLink, v.wasDiscovering = v.segment.Link, v.doubts.has(Discovering)
+	v.lastSegment, v.wasDiscovering = v.segment, v.doubts.has(Discovering)
 	return report
 }
 
@@ -64,7 +64,7 @@ func (v *vip) join(at *moment, rosterFull bool) {
 // describe returns this node's report on the VIP, but for its claim.
 func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPReport {
 	// Once a round is enough. When many join at once, each one's report would otherwise cause another from all.
-	if at.Round || v.lastLink == (table.Link{}) {
+	if at.Round || v.lastSegment.Link == (table.Link{}) {
 		v.hears = v.peers.heard()
 	}
 	answerers := at.IdleAnswerers[v.config.Address]
@@ -132,7 +132,8 @@ func (v *vip) advertise(at *moment, news news, tied bool, plan *Plan) {
 		v.reminders.withdraw()
 		return
 	}
-	if news.changed && !at.Stopping || v.segment.Link != v.lastLink {
+	reconnected := v.segment.Link != v.lastSegment.Link || v.segment.Reattachments != v.lastSegment.Reattachments
+	if news.changed && !at.Stopping || reconnected {
 		v.reminders.startBurst()
 	}
 	// A holder on its way out lets a successor have the last word, unless it is to keep the VIP.

@@ -49,6 +49,8 @@ type Facts struct {
 	Attached map[table.Ifindex]loader.Mode
 	// Inspected is the latest State.Inspection that Attached takes account of.
 	Inspected uint64
+	// Reattachments counts the times that the programs were found missing, and put back.
+	Reattachments uint64
 	// Routed has the VIPs that the host accepts traffic for, each with its interface or MayBeRouted.
 	Routed map[netip.Addr]table.Ifindex
 }

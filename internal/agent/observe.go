@@ -90,6 +90,7 @@ func (o *observer) segments(facts Facts) map[netip.Addr]plan.Segment {
 		// Without its dataplane a node hears no echo, just as without its cable.
 		segment.Carrier = segment.Carrier && attached
 		segment.Unconfirmed = facts.Routed[vip] != segment.Link.Index || facts.Inspected < o.inspection
+		segment.Reattachments = facts.Reattachments
 		segments[vip] = segment
 	}
 	return segments

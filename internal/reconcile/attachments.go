@@ -200,6 +200,7 @@ func (a *Attachments) attach(device host.Interface, advice attachmode.Advice) er
 		changed, err := a.Tables.Attach(device.Index, current)
 		if changed {
 			a.Journal.Repaired(fmt.Sprintf("the programs on %q", device.Name))
+			a.Board.Post(func(facts *agent.Facts) { facts.Reattachments++ })
 		}
 		if err == nil {
 			a.choices[device.Index].preceded = a.Tables.Preceded(device.Index)

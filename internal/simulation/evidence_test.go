@@ -53,14 +53,18 @@ func (p *process) noteEvidence() {
 		}
 		talks := p.talksWith(m.host)
 		isolated = isolated && !talks
-		p.presence[m.kernel].note(w.now, talks && (m.agentless || m.gossiper() != nil || p.isClient() || m.handlesEchoes() && p.knowsAddressOf(m)))
+		p.presence[m.kernel].note(w.now, talks && (m.agentless || p.isClient() || p.couldHear(m)))
 	}
 	p.isolation.note(w.now, isolated)
 }
 
-// knowsAddressOf is false of a machine that got a new address, and lost its agent before it could say so.
-func (p *process) knowsAddressOf(m *machine) bool {
-	return p.kernel.heardAt[m.kernel.instance] >= m.readdressedAt
+// couldHear reports whether a member would answer where this node asks. One that has a new address must have said
+// so, or have an agent that is able to.
+func (p *process) couldHear(m *machine) bool {
+	if p.met[m.kernel.instance].address != m.address {
+		return m.gossiper() != nil && m.running() && m.agent.facts.ID.Addr == m.address && m.handlesEchoes()
+	}
+	return m.gossiper() != nil || m.handlesEchoes() && p.handlesEchoes()
 }
 
 // checkDeaths holds each death of a machine that has power against the rule of evidence.

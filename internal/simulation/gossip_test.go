@@ -25,6 +25,7 @@ type gossip struct {
 
 // An acquaintance is what an agent has been told of another instance.
 type acquaintance struct {
+	address  netip.Addr
 	since    moment
 	revision plan.Revision
 	services []netip.AddrPort
@@ -169,7 +170,7 @@ func (p *process) meetAdopted() {
 	for _, entry := range adopted.VIPs {
 		for _, station := range entry.Stations {
 			known := p.met[instances[station.Member]]
-			known.since = p.world.now
+			known.address, known.since = station.Member.Addr, p.world.now
 			p.met[instances[station.Member]] = known
 		}
 		for _, service := range entry.Services {
@@ -189,7 +190,7 @@ func (p *process) meet(report plan.Report) {
 	} else if report.Revision <= known.revision {
 		return
 	}
-	known.revision, known.services = report.Revision, nil
+	known.address, known.revision, known.services = report.ID.Addr, report.Revision, nil
 	for _, part := range report.VIPs {
 		for _, service := range part.Services {
 			if part.Active {

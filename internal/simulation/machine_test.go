@@ -12,8 +12,6 @@ type machine struct {
 	*host
 	world   *world
 	address netip.Addr
-	// readdressedAt is when it got that address.
-	readdressedAt moment
 
 	// These are on its disk.
 	agentless bool
@@ -77,7 +75,7 @@ func (m *machine) leaveSubnet(behindRouter bool) {
 func (m *machine) readdress() {
 	bytes := m.address.As4()
 	bytes[2]++
-	m.address, m.readdressedAt = netip.AddrFrom4(bytes), m.world.now
+	m.address = netip.AddrFrom4(bytes)
 	if m.agent != nil {
 		m.agent.followHost()
 	}

@@ -70,6 +70,7 @@ func (p *process) inspectAttachments() {
 	p.viaNetlink(func() {
 		if !p.kernel.attached {
 			p.world.logf("%s's programs are put back", p.name)
+			p.post(func(facts *agent.Facts) { facts.Reattachments++ })
 		}
 		p.attach()
 		p.attaching = false

@@ -157,7 +157,8 @@ func (w *world) checkHolder(v vip) error {
 	}
 	// Where the holder serves everything, its backends count for more. With connections of its own, it outlasts its agent.
 	servesAll := holder.vipConfig(v).Forwarding == config.ForwardingNone
-	outlasts := holder.kernel.plannedAt-holder.kernel.translatedAt < countingTime || servesAll
+	outlasts := holder.kernel.plannedAt-holder.kernel.translatedAt < countingTime || servesAll ||
+		holder.vipConfig(v).Forwarding == config.ForwardingNAT
 	for _, m := range eligible {
 		if !m.candidate(v) {
 			return fmt.Errorf("%s has not joined %s", m.name, v)
