@@ -99,9 +99,9 @@ func (p *peer) wouldTranslate() bool { return p.vip.Candidate && p.paths.way == 
 // testable reports whether a probe that it leaves unanswered would say something about the path.
 func (p *peer) testable() bool { return p.reach == reachLive && p.vip.Active && !p.behind }
 
-// vouchesFor reports whether it hears a member that this node does not.
+// vouchesFor reports whether it hears a member that this node does not. A report that it has since replaced is no evidence.
 func (p *peer) vouchesFor(silent *peer) bool {
-	return p.current && slices.Contains(p.vip.Hears, silent.record.report.Instance)
+	return p.current && !p.behind && slices.Contains(p.vip.Hears, silent.record.report.Instance)
 }
 
 // fallingSilent reports whether it has missed more than loss explains, and is not yet Gone.
