@@ -187,8 +187,9 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 			return take(flow, service, stake);
 		}
 	}
-	// Every live backend has disowned it. A Suspect one would never send it back.
-	if (!(steps & FIRST_PASS_STEPS) && service->patient && is_condemned(flow))
+	// Every live backend has disowned it. A Suspect one would never send it back, nor would one
+	// whose TIME_WAIT is a relic of the same ports.
+	if (!(steps & FIRST_PASS_STEPS) && is_condemned(flow))
 		return leave_to_reset(datagram);
 	if (!steps)
 		return give_up(datagram, flow, service, row);

@@ -168,7 +168,7 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	}
 	self := m.table.Self.As4()[3]
 
-	condemned := service.Patient && m.isCondemned(c)
+	condemned := m.isCondemned(c)
 	reset := unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
 
 	for step := from; step < 16; step++ {
