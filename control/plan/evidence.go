@@ -52,18 +52,35 @@ func (h hearing) speaksFor(witness, silent netip.Addr) bool {
 type silence struct {
 	witnessed time.Duration
 	lastSign  time.Time
+	// pardoned is what signs have taken off since pardonedAt. A machine that has rebooted answers ARP a moment
+	// before it turns out to be vacated, and then gets this back.
+	pardoned   time.Duration
+	pardonedAt time.Time
 }
 
-// interrupt takes a sign of life into account.
-func (s *silence) interrupt() { s.witnessed = 0 }
+// interrupt starts the count again.
+func (s *silence) interrupt() { s.witnessed, s.pardoned = 0, 0 }
+
+// pardon takes a sign of life into account that may yet turn out void.
+func (s *silence) pardon(h hearing) {
+	if !h.isFresh(s.pardonedAt) {
+		s.pardoned, s.pardonedAt = 0, h.at.now
+	}
+	s.witnessed, s.pardoned = 0, s.pardoned+s.witnessed
+}
 
 // count takes one step in which the machine has not answered. Only rounds add to the time, so a stall
 // does not, however long. When hearing returns, the count starts from zero.
 func (s *silence) count(h hearing, address netip.Addr, witnessed bool) {
 	sign := h.at.Signs[address]
+	if sign.Vacated && h.isFresh(s.pardonedAt) {
+		s.witnessed, s.pardoned = s.witnessed+s.pardoned, 0
+	}
 	switch {
-	case !witnessed, sign.At.After(s.lastSign) && h.answers(address):
+	case !witnessed:
 		s.interrupt()
+	case sign.At.After(s.lastSign) && h.answers(address):
+		s.pardon(h)
 	case h.at.Round:
 		s.witnessed += min(h.at.sinceRound, 2*h.round)
 	}
