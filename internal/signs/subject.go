@@ -42,7 +42,8 @@ func (s *subject) learn(mac table.MAC) bool {
 
 // due returns when the next round is.
 func (s *subject) due(pace pace) time.Time {
-	if s.answered {
+	// A round without a handshake has not shown whether a machine that is back is vacated.
+	if s.answered && !s.knocked.Before(s.asked) {
 		return s.asked.Add(pace.rest)
 	}
 	return s.asked.Add(pace.retry)
