@@ -74,6 +74,8 @@ func (r *roster) receive(now time.Time, report Report) (news bool, err error) {
 			return false, err
 		}
 		r.add(now, withCauses(report))
+	case known.report.Revision == 0 && report.Revision < known.latestRevision && report.ID != known.report.ID:
+		return false, nil // A relayed report from before it got the address that the adopted table has.
 	case report.Revision > known.report.Revision:
 		renamed := report.ID != known.report.ID // Its address has changed, and it is as alive as before.
 		known.report = new(withCauses(report))
