@@ -75,7 +75,9 @@ func (ps *peers) review(vip, ownAddress netip.Addr, t timers) (found news) {
 func (ps *peers) deathOf(dead *peer, vip netip.Addr) Death {
 	death := Death{VIP: vip, Instance: dead.record.report.Instance}
 	// Behind a new instance there may be the same kernel, or new connections already.
-	if !ps.any(func(p *peer) bool { return p.id() == dead.id() && p.reach == reachLive }) {
+	if i := slices.IndexFunc(ps.all, func(p *peer) bool { return p.id() == dead.id() && p.reach == reachLive }); i >= 0 {
+		ps.all[i].dialledPorts = appendNew(ps.all[i].dialledPorts, dead.dialledPorts...)
+	} else {
 		death.Targets = dead.targets(netip.Addr{})
 	}
 	return death
