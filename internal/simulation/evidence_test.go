@@ -78,6 +78,8 @@ func (p *process) checkDeaths(deaths []plan.Death) {
 		}
 		switch {
 		case !slices.ContainsFunc(deaths, isIts):
+		case w.now-m.kernel.bootedAt < bootTime+noticeTime:
+			// An echo from before the boot was still on its way. No real machine is that quick.
 		case p.presence[m.kernel].heldAfter(w.now - leastSilence):
 			w.fail(fmt.Errorf("%s takes %s for dead, which it could reach a moment ago", p.name, m.name))
 		case p.isolation.heldAfter(w.now - leastSilence):

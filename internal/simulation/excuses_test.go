@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // An excuse is a reason for which a node could not help ending a viable connection. Each is stated in
@@ -21,7 +22,7 @@ const (
 	excuseFrozen excuse = "frozen"
 	// The owner began to serve a moment ago, and neither its report nor its echoes have said so yet.
 	excuseJustStarted excuse = "just-started"
-	// The service is not in the node's config, and no report that has it has arrived yet.
+	// The service is not in the node's config, and no report that has it has arrived, or the two have only just met.
 	excuseNewService excuse = "new-service"
 	// The two have never met, and were apart until less than a beacon's time ago.
 	excuseApart excuse = "apart"
@@ -67,7 +68,8 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 		return excuseDetached
 	}
 	owner, agent, plannedAt := c.anchor(), by.kernel.planned, by.kernel.plannedAt
-	heardAt, heard := by.kernel.heardAt[owner.instance]
+	news := by.kernel.behindTable()
+	heardAt, heard := news.heardAt[owner.instance]
 	servingSince, serving := owner.servingSince[c.service()]
 	tooEarly := !serving || plannedAt < servingSince+noticeTime
 	known, met := agent.met[owner.instance]
@@ -75,7 +77,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	_, listed := entry.Service(c.port)
 
 	forwarding := by.vipConfig(c.vip).Forwarding
-	provenAt := by.kernel.pathProvenAt(c.vip, owner)
+	provenAt := by.kernel.pathProvenAt(news, c.vip, owner)
 	filtered := by.filteredAfter(provenAt) || owner.filteredAfter(provenAt)
 	noDirectReturn := forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && (filtered || !owner.onSubnet())
 	// A stand-in for a holder that has merely paused has to wait for it.
@@ -95,6 +97,8 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	case tooEarly && met:
 		return excuseJustStarted
 	case !listed && !slices.Contains(known.services, c.service()) && (met || plannedAt < agent.startedAt+meetingTime):
+		return excuseNewService
+	case !listed && met && plannedAt < known.since+noticeTime:
 		return excuseNewService
 	case met:
 		return noExcuse
@@ -122,9 +126,23 @@ func (p *process) excuseForClosing(c *connection) excuse {
 	}
 }
 
+// hearsay is what a node's probes have shown.
+type hearsay struct {
+	heardAt  map[table.Instance]moment
+	provenAt map[path]moment
+}
+
+// behindTable leaves out what an agent has heard that is still catching up, and so has changed nothing.
+func (k *kernel) behindTable() hearsay {
+	if k.inherited.heardAt != nil {
+		return k.inherited
+	}
+	return hearsay{k.heardAt, k.provenAt}
+}
+
 // pathProvenAt returns when both of a node's path probes to another last came back, while the two have shared a VIP.
-func (k *kernel) pathProvenAt(v vip, to *kernel) moment {
-	at, ever := k.provenAt[path{v, to.instance}]
+func (k *kernel) pathProvenAt(news hearsay, v vip, to *kernel) moment {
+	at, ever := news.provenAt[path{v, to.instance}]
 	if !ever || at < max(k.enteredAt[v], to.enteredAt[v]) {
 		return never
 	}

@@ -60,6 +60,8 @@ type history struct {
 	servingSince map[netip.AddrPort]moment
 	// provenAt has when both probes of each path last came back together.
 	provenAt map[path]moment
+	// inherited is a copy of those two from when the last agent that planned was followed by another.
+	inherited hearsay
 	// enteredAt is when each VIP came into its table.
 	enteredAt [config.MaxVIPs]moment
 	// detachedAt is when other software last detached its programs.

@@ -90,7 +90,7 @@ func (m *kernelMaps) finishStep() {
 		m.install(*m.withheld)
 	}
 	if m.renewed {
-		k.planned, k.plannedAt = m.process, w.now
+		k.planned, k.plannedAt, k.inherited = m.process, w.now, hearsay{}
 	}
 	if m.renewed && k.table.Translates() {
 		k.translatedAt = w.now

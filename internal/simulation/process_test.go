@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"maps"
 	"net/netip"
 	"time"
 
@@ -43,6 +44,9 @@ func (m *machine) startAgent() {
 	p := &process{machine: m, state: new(agent.State), startedAt: w.now}
 	p.maps, p.facts.Settings = &kernelMaps{process: p}, &agent.Settings{Config: m.config}
 	m.agent = p
+	if k.inherited.heardAt == nil {
+		k.inherited = hearsay{maps.Clone(k.heardAt), maps.Clone(k.provenAt)}
+	}
 
 	parts := agent.Parts{Kernel: p.maps, Followers: []agent.Follower{p}, Journal: agent.NewJournal(w.log)}
 	p.startSources()

@@ -7,10 +7,14 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/plan"
 )
 
 // countingTime is how long a node must allow for flows that it has yet to count.
 const countingTime = 5*time.Second + noticeTime
+
+// restartGrace is how long the members wait for the agent of a holder that is tied.
+const restartGrace = 30 * time.Second
 
 // repair mends the network and some of the agents. Within 2 s each VIP has to have one known holder.
 func (w *world) repair() {
@@ -24,7 +28,8 @@ func (w *world) repair() {
 	w.wait(time.Millisecond)
 	var due []vip
 	for v := range w.vips {
-		if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.eligible(v) && m.candidate(v) }) {
+		awaited := those(w.machines, func(m *machine) bool { return m.leftTied() && m.answersARP(v) })
+		if len(awaited) < 2 && slices.ContainsFunc(w.machines, func(m *machine) bool { return m.eligible(v) && m.candidate(v) }) {
 			due = append(due, v)
 		}
 	}
@@ -87,8 +92,9 @@ func (m *machine) eligible(v vip) bool {
 }
 
 // remindEarly does what the holder's next reminder will, for just those hosts that it can't know to
-// need one: an announcement was lost, and no member has rejoined the holder since; or a dataplane
-// that the holder has never heard of was left holding.
+// need one: an announcement was lost, and no member has rejoined the holder since; a dataplane
+// that the holder has never heard of at its address was left holding; or a member dropped the VIP while it held it,
+// or stood in just as the holder lost its agent.
 func (w *world) remindEarly(v vip) {
 	holders := func() []*machine { return those(w.machines, func(m *machine) bool { return m.answersARP(v) }) }
 	unnoticed := func(holder *machine, to, from *host) bool {
@@ -97,14 +103,17 @@ func (w *world) remindEarly(v vip) {
 	}
 	for _, holder := range those(holders(), (*machine).running) {
 		for _, m := range those(w.machines, (*machine).abandoned) {
-			if _, met := holder.agent.met[m.kernel.instance]; !met || unnoticed(holder, m.host, holder.host) {
+			if holder.agent.met[m.kernel.instance].address != m.address || unnoticed(holder, m.host, holder.host) {
 				m.noteRival(v, holder.mac)
 			}
 		}
 	}
 	for _, holder := range holders() {
 		for _, c := range w.clients {
-			if unnoticed(holder, c.host, holder.host) || unnoticed(holder, holder.host, w.hostAt(c.cache[v])) {
+			misled := slices.ContainsFunc(w.machines, func(m *machine) bool {
+				return m.member() && m.mac == c.cache[v] && (m.entry(v) == nil || holder.leftTied())
+			})
+			if misled || unnoticed(holder, c.host, holder.host) || unnoticed(holder, holder.host, w.hostAt(c.cache[v])) {
 				w.learn(c, v, holder.mac)
 			}
 		}
@@ -113,17 +122,34 @@ func (w *world) remindEarly(v vip) {
 
 // settle waits until the right member holds each VIP and nothing happens any more.
 func (w *world) settle() {
-	w.within(2*filterGrace, func() error {
+	patience := 2 * filterGrace
+	if slices.ContainsFunc(w.machines, (*machine).leftTied) {
+		patience += restartGrace
+	}
+	w.within(patience, func() error {
 		if err := w.checkSettled(); err != nil {
 			return err
 		}
 		return errors.Join(w.quietFor(time.Second), w.checkSettled())
 	})
 	w.tolerated = []excuse{excuseFrozen, excuseOrphan, excuseMoved, excuseFiltered}
+	if slices.ContainsFunc(w.machines, (*machine).isRoutedTo) {
+		w.tolerated = append(w.tolerated, excuseJustStarted)
+	}
 	if slices.ContainsFunc(w.machines, (*machine).abandoned) {
 		w.tolerated = allExcuses // A table without an agent stays as it was.
 	}
 	w.exerciseAll()
+}
+
+// leftTied reports whether its agent's last word was that it holds a VIP which should not move.
+func (m *machine) leftTied() bool {
+	return m.abandoned() && slices.ContainsFunc(m.kernel.report.VIPs, func(part plan.VIPReport) bool { return part.Tied })
+}
+
+// isRoutedTo reports whether a router sends it SYNs. With no backend left it takes them on any port that listens.
+func (m *machine) isRoutedTo() bool {
+	return m.member() && slices.ContainsFunc(m.config.VIPs, func(v config.VIP) bool { return !v.Announce })
 }
 
 func (w *world) checkSettled() error {
@@ -157,8 +183,7 @@ func (w *world) checkHolder(v vip) error {
 	}
 	// Where the holder serves everything, its backends count for more. With connections of its own, it outlasts its agent.
 	servesAll := holder.vipConfig(v).Forwarding == config.ForwardingNone
-	outlasts := holder.kernel.plannedAt-holder.kernel.translatedAt < countingTime || servesAll ||
-		holder.vipConfig(v).Forwarding == config.ForwardingNAT
+	outlasts := holder.kernel.plannedAt-holder.kernel.translatedAt < countingTime || servesAll
 	for _, m := range eligible {
 		if !m.candidate(v) {
 			return fmt.Errorf("%s has not joined %s", m.name, v)
@@ -192,7 +217,9 @@ func (c *connection) isOneOfSeveralDead() bool {
 	if isClient && len(listed) == 0 {
 		listed = c.translator.agent.resolve(c.translator.config.Peers)
 	}
-	others := those(listed, func(m *machine) bool { return m != c.owner.machine && m != c.translator.machine })
+	others := those(listed, func(m *machine) bool {
+		return m != c.owner.machine && m != c.translator.machine && (m.agentless || isClient || m.kernel == nil)
+	})
 	return (c.owner.agentless || isClient) && len(others) > 0 && !slices.ContainsFunc(others, func(m *machine) bool { return m.kernel != nil })
 }
 
