@@ -42,8 +42,7 @@ func (s *subject) learn(mac table.MAC) bool {
 
 // due returns when the next round is.
 func (s *subject) due(pace pace) time.Time {
-	// A round without a handshake has not shown whether a machine that is back is vacated.
-	if s.answered && !s.knocked.Before(s.asked) {
+	if s.answered {
 		return s.asked.Add(pace.rest)
 	}
 	return s.asked.Add(pace.retry)
