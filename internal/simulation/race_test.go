@@ -4,6 +4,6 @@ package simulation
 
 // The race detector slows the simulation tenfold, so it gets less to do.
 const (
-	defaultSeeds = 200
+	defaultSeeds = 50
 	raceDetector = true
 )
