@@ -95,7 +95,11 @@ func wireMember(n *node) (wiring, error) {
 		return wiring{}, err
 	}
 	n.closers = append(n.closers, sender)
-	members, err := source.ListenForMembers(cluster.Options{Self: place.ID, Keys: settings.Keys, Log: n.Log, OnConnections: n.lists.Keep}, sender)
+	// A port that accepts is a sign of life. Until a new dataplane answers echoes, the others would credit that to
+	// the one that was here before a reboot, and leave its clients waiting.
+	members, err := source.ListenForMembers(cluster.Options{
+		Self: place.ID, Keys: settings.Keys, Log: n.Log, OnConnections: n.lists.Keep, AcceptLater: !n.adopted,
+	}, sender)
 	if err != nil {
 		return wiring{}, err
 	}
@@ -119,6 +123,9 @@ func wireMember(n *node) (wiring, error) {
 		return members.Duplicate() // A busy duplicate may have answered late.
 	})
 	if err != nil {
+		return wiring{}, err
+	}
+	if err := members.Accept(); err != nil {
 		return wiring{}, err
 	}
 	sites.Accept(settings, place)

@@ -31,6 +31,8 @@ type Options struct {
 	Log  *zap.Logger
 	// OnConnections is given each list that another member shares, on any goroutine.
 	OnConnections func(*ConnectionList)
+	// AcceptLater leaves the TCP port closed until Accept is called.
+	AcceptLater bool
 }
 
 // A Cluster is this node's connection to the other members. It is safe for concurrent use, and no
@@ -51,10 +53,6 @@ func Listen(options Options) (*Cluster, error) {
 	if err != nil {
 		return nil, portError(at.Port(), err)
 	}
-	if err := network.listen(at); err != nil {
-		return nil, errors.Join(portError(at.Port(), err), network.Shutdown())
-	}
-
 	c := &Cluster{delegate: newDelegate(options)}
 	c.endpoint, err = newEndpoint(network, options.Keys, c.delegate)
 	if err != nil {
@@ -66,10 +64,24 @@ func Listen(options Options) (*Cluster, error) {
 	})
 	c.relay = &relay{outbox: c.outbox}
 	c.onKnown = c.relay.setMembers
-	if err := c.Rename(options.Self); err != nil {
+	if err = c.Rename(options.Self); err == nil && !options.AcceptLater {
+		err = c.Accept()
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
+}
+
+// Accept opens the TCP port, unless it is open. It must return before the Cluster is shared.
+func (c *Cluster) Accept() error {
+	if c.endpoint.network.tcp != nil {
+		return nil
+	}
+	if err := c.endpoint.network.listen(gossipPortOf(netip.Addr{})); err != nil {
+		return portError(config.GossipPort, err)
+	}
+	return nil
 }
 
 func gossipPortOf(address netip.Addr) netip.AddrPort {
@@ -95,7 +107,8 @@ func (c *Cluster) Rename(self table.MemberID) error {
 
 // PortTaken reports whether another process has the gossip port, for TCP or UDP.
 func (c *Cluster) PortTaken() bool {
-	return c.endpoint.network.tcp.Taken() || c.endpoint.network.udp.Taken()
+	network := c.endpoint.network
+	return network.tcp != nil && network.tcp.Taken() || network.udp.Taken()
 }
 
 // SetKeys replaces the keys without a moment in which a key of both sets is refused.
