@@ -58,6 +58,14 @@ static __always_inline bool needs_steering(const struct service *service)
 	return service->steered && !service->redirected;
 }
 
+// The search for a SYN's socket may end at the agent's relay, which has a port of its own. That stands in only for
+// a redirected backend. The table can't say whether it is there, since the agent changes the two apart.
+static __always_inline bool is_unwanted_relay(const struct bpf_sock *listener, const struct flow *flow,
+					const struct service *service)
+{
+	return listener->src_port != bpf_ntohs(flow->port) && !service->redirected;
+}
+
 // Like socket_state, but a valid cookie counts as a handshake. Unless the service needs steering, the
 // listener that the lookup ends at is the one that sent the cookie, which spares a second lookup.
 static __always_inline __u32 state_with_cookie(const struct packet *packet, const struct datagram *datagram,
@@ -73,20 +81,18 @@ static __always_inline __u32 state_with_cookie(const struct packet *packet, cons
 	if (state == BPF_TCP_LISTEN && !needs_steering(service) && !flow->syn && flow->tcp &&
 	    is_cookie_of(socket, datagram, flow))
 		state = BPF_TCP_NEW_SYN_RECV;
+	if (state == BPF_TCP_LISTEN && is_unwanted_relay(socket, flow, service))
+		state = BPF_TCP_CLOSE;
 	bpf_sk_release(socket);
 	return state;
 }
 
-// The search for a SYN's socket may have ended at the agent's relay. That stands in for the listener of
-// a redirected backend. For any other it is in the way only if that is steered, or leaves its clients to peers.
 static __always_inline bool listens(const struct packet *packet, const struct flow *flow, const struct service *service,
 				    __u32 state)
 {
-	const bool may_be_relay = service->steered || (!service->accepting && service->peer_count);
-
 	if (service->redirected)
 		return state != BPF_TCP_CLOSE;
-	if (state == BPF_TCP_LISTEN && !may_be_relay)
+	if (state == BPF_TCP_LISTEN && !service->steered)
 		return true;
 	return has_listener(packet->context, flow->family, service);
 }

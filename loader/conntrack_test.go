@@ -120,6 +120,10 @@ func TestTheRelayCountsAsAListenerOnlyForARedirectedBackend(t *testing.T) {
 		r.serve(t, service)
 		r.expect(t, "a SYN for a dead backend", syn.bytes(), missed)
 
+		service.Peers = nil
+		r.serve(t, service)
+		r.expect(t, "the same when the table is ahead of the relay", syn.bytes(), missed)
+
 		service.Accepting, service.Redirected, service.Target = true, true, r.endpoint(hostSelf, service.Port)
 		r.serve(t, service)
 		r.expect(t, "a SYN for a redirected backend", syn.bytes(), taken(syn))
