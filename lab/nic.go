@@ -43,10 +43,12 @@ type NIC struct {
 	config  NICConfig
 	created bool
 	pulled  bool
+	// bridge is the one that its port is on: the switch, or a filter before that.
+	bridge string
 }
 
 func newNIC(h *Host, index int, config NICConfig) (*NIC, error) {
-	n := &NIC{host: h, name: fmt.Sprintf("eth%d", index), serial: h.lab.nextSerial(), config: config}
+	n := &NIC{host: h, name: fmt.Sprintf("eth%d", index), serial: h.lab.nextSerial(), config: config, bridge: bridgeName}
 	if config.Switch == nil || config.Switch.lab != h.lab {
 		return nil, fmt.Errorf("%s needs a switch of this lab", n.name)
 	}
@@ -136,7 +138,7 @@ func (n *NIC) create(host namespace) error {
 
 // createCable runs in the switch's namespace.
 func (n *NIC) createCable(host namespace) error {
-	bridge, err := netlink.LinkByName(bridgeName)
+	bridge, err := netlink.LinkByName(n.bridge)
 	if err != nil {
 		return err
 	}

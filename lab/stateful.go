@@ -1,43 +1,33 @@
 package lab
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// TCP flags, and their offset in the header.
-const (
-	flagSYN = 0x02
-	flagRST = 0x04
-	flagACK = 0x10
+// ErrNoBridgeNetfilter says that the machine has not loaded br_netfilter. The lab does not load it, since the
+// machine's own bridges would feel that.
+var ErrNoBridgeNetfilter = errors.New("the kernel has no br_netfilter")
 
-	tcpFlagsOffset = 13
-)
-
-// TrackConnections puts a stateful filter on this NIC's port: a TCP segment passes, in either
-// direction, only as part of a handshake or after the port has seen both halves of one.
-//
-// It is built from sets, since few kernels have connection tracking for bridges. Unlike that, it checks
-// no sequence numbers, forgets nothing, and never picks a connection up midway.
+// TrackConnections puts a stateful filter on this NIC's port, as OpenStack's security groups do: the port gets a
+// bridge and a conntrack zone of its own, which drops what it calls invalid. A [Match] that names this host
+// must then leave its other side empty.
 func (n *NIC) TrackConnections() (*Filter, error) {
-	f := &Filter{lab: n.host.lab, switches: []*Switch{n.config.Switch}}
+	s := n.config.Switch
+	f := &Filter{lab: n.host.lab, switches: []*Switch{s}}
 	err := f.lab.change(func() error {
-		f.table = &nftables.Table{Family: nftables.TableFamilyBridge, Name: fmt.Sprintf("filter%d", f.lab.nextSerial())}
-		var rules []rule
-		for _, t := range []tracker{
-			{etherType: unix.ETH_P_IP, address: nftables.TypeIPAddr, sourceOffset: ipv4SourceOffset},
-			{etherType: unix.ETH_P_IPV6, address: nftables.TypeIP6Addr, sourceOffset: ipv6SourceOffset},
-		} {
-			if err := t.addSets(n.config.Switch, f.table); err != nil {
-				return err
-			}
-			rules = slices.Concat(rules, t.rules(portIs(expr.MetaKeyIIFNAME, n.port())), t.rules(portIs(expr.MetaKeyOIFNAME, n.port())))
-		}
-		return f.install(n.config.Switch, nftables.ChainHookForward, rules)
+		f.table = &nftables.Table{Family: nftables.TableFamilyINet, Name: fmt.Sprintf("filter%d", f.lab.nextSerial())}
+		return s.net.do(func() error {
+			return sequence(n.insertBridge, func() error { return dropInvalid(f.table, n.bridge, n.serial) })
+		})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("add a stateful filter: %w", err)
@@ -45,64 +35,69 @@ func (n *NIC) TrackConnections() (*Filter, error) {
 	return f, nil
 }
 
-// A tracker follows one family's connections, in two sets of addresses and ports.
-type tracker struct {
-	etherType    uint16
-	address      nftables.SetDatatype
-	sourceOffset uint32
+// The functions below run in the switch's namespace.
+
+// insertBridge puts one between the port and the switch, whose frames pass the IP families' hooks.
+func (n *NIC) insertBridge() error {
+	if !hasBridgeNetfilter() {
+		return ErrNoBridgeNetfilter
+	}
+	if n.bridge != bridgeName {
+		return nil
+	}
+	serial := n.host.lab.nextSerial()
+	own := &netlink.Bridge{LinkAttrs: linkAttrs(fmt.Sprintf("guard%d", serial)), MulticastSnooping: new(false)}
+	uplink := newVeth(fmt.Sprintf("up%d", serial), fmt.Sprintf("down%d", serial), serial)
+	uplink.MTU, n.bridge = n.config.MTU, own.Name
+	return sequence(
+		func() error { return netlink.LinkAdd(own) },
+		func() error { return callNetfilter(own) },
+		func() error { return netlink.LinkSetUp(own) },
+		func() error { return netlink.LinkAdd(uplink) },
+		func() error { return enslave(uplink.Name, own.Name) },
+		func() error { return enslave(uplink.PeerName, bridgeName) },
+		func() error { return awaitCarrier(uplink.Name) },
+		func() error { return enslave(n.port(), own.Name) },
+	)
 }
 
-func (t tracker) asked() string    { return t.address.Name + "_asked" }
-func (t tracker) answered() string { return t.address.Name + "_answered" }
-
-func (t tracker) addSets(s *Switch, table *nftables.Table) (err error) {
-	key := nftables.MustConcatSetType(t.address, nftables.TypeInetService, t.address, nftables.TypeInetService)
-	commitErr := s.commit(func(conn *nftables.Conn) {
-		conn.AddTable(table)
-		for _, name := range []string{t.asked(), t.answered()} {
-			if err == nil {
-				err = conn.AddSet(&nftables.Set{Table: table, Name: name, KeyType: key, Dynamic: true}, nil)
-			}
-		}
+func enslave(port, bridge string) error {
+	return withLink(bridge, func(master netlink.Link) error {
+		return withLink(port, func(link netlink.Link) error {
+			return errors.Join(netlink.LinkSetMaster(link, master), netlink.LinkSetUp(link))
+		})
 	})
-	if err != nil {
-		return err
-	}
-	return commitErr
 }
 
-func (t tracker) rules(port rule) []rule {
-	const firstRegister = unix.NFT_REG32_00
-	source, destination := t.sourceOffset, t.sourceOffset+t.address.Bytes
-	// A key is two ends, each an address and a port in registers of four bytes.
-	end := func(position, addressOffset, portOffset uint32) rule {
-		register := firstRegister + position*(t.address.Bytes/4+1)
-		return rule{
-			&expr.Payload{DestRegister: register, Base: expr.PayloadBaseNetworkHeader, Offset: addressOffset, Len: t.address.Bytes},
-			&expr.Payload{DestRegister: register + t.address.Bytes/4, Base: expr.PayloadBaseTransportHeader, Offset: portOffset, Len: 2},
-		}
-	}
-	forward := slices.Concat(end(0, source, sourcePortOffset), end(1, destination, destinationPortOffset))
-	reverse := slices.Concat(end(0, destination, destinationPortOffset), end(1, source, sourcePortOffset))
-	in := func(set string) rule { return rule{&expr.Lookup{SourceRegister: firstRegister, SetName: set}} }
-	addTo := func(set string) rule {
-		return rule{&expr.Dynset{SrcRegKey: firstRegister, SetName: set, Operation: unix.NFT_DYNSET_OP_ADD}}
-	}
-
-	tcp := slices.Concat(port, etherTypeIs(t.etherType), transportIs(unix.IPPROTO_TCP))
-	return []rule{
-		slices.Concat(tcp, flagsAre(flagSYN), forward, addTo(t.asked()), accept),
-		slices.Concat(tcp, flagsAre(flagSYN|flagACK), reverse, in(t.asked()), addTo(t.answered()), forward, addTo(t.answered()), accept),
-		slices.Concat(tcp, flagsAre(flagRST|flagACK), reverse, in(t.asked()), accept),
-		slices.Concat(tcp, forward, in(t.answered()), accept),
-		slices.Concat(tcp, drop),
-	}
+// callNetfilter sets two options for which the netlink package has no field.
+func callNetfilter(bridge *netlink.Bridge) error {
+	request := nl.NewNetlinkRequest(unix.RTM_NEWLINK, unix.NLM_F_ACK)
+	header := nl.NewIfInfomsg(unix.AF_UNSPEC)
+	header.Index = int32(bridge.Index)
+	info := nl.NewRtAttr(unix.IFLA_LINKINFO, nil)
+	info.AddRtAttr(nl.IFLA_INFO_KIND, nl.NonZeroTerminated(bridge.Type()))
+	options := info.AddRtAttr(nl.IFLA_INFO_DATA, nil)
+	options.AddRtAttr(nl.IFLA_BR_NF_CALL_IPTABLES, []byte{1})
+	options.AddRtAttr(nl.IFLA_BR_NF_CALL_IP6TABLES, []byte{1})
+	request.AddData(header)
+	request.AddData(info)
+	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
+	return err
 }
 
-func flagsAre(flags byte) rule {
-	return rule{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: tcpFlagsOffset, Len: 1},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 1, Mask: []byte{flagSYN | flagRST | flagACK}, Xor: []byte{0}},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{flags}},
+func dropInvalid(table *nftables.Table, bridge string, zone uint16) error {
+	chain := func(name string, hook *nftables.ChainHook, priority *nftables.ChainPriority) *nftables.Chain {
+		return &nftables.Chain{Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: priority}
 	}
+	crosses := portIs(expr.MetaKeyIIFNAME, bridge)
+	setZone := rule{
+		&expr.Immediate{Register: 1, Data: binary.NativeEndian.AppendUint16(nil, zone)},
+		&expr.Ct{Key: expr.CtKeyZONE, Register: 1, SourceRegister: true},
+	}
+	return errors.Join(
+		appendRules(chain("zone", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw), slices.Concat(crosses, setZone)),
+		appendRules(chain("filter", nftables.ChainHookForward, nftables.ChainPriorityFilter), slices.Concat(crosses, stateIn(expr.CtStateBitINVALID), drop)),
+	)
 }
+
+func hasBridgeNetfilter() bool { return unix.Access("/proc/sys/net/bridge", unix.F_OK) == nil }

@@ -142,14 +142,21 @@ func (c *Conn) awaitEcho() error {
 
 // Download has the backend send size bytes, and reads them all.
 func (c *Conn) Download(size int64) error {
-	err := c.send(fmt.Sprint(verbBulk, " ", size))
-	buffer := make([]byte, min(max(size, 0), int64(len(zeros))))
-	for err == nil && size > 0 {
-		var read int
-		read, err = c.lines.Read(buffer[:min(size, int64(len(buffer)))])
-		size -= int64(read)
+	if err := c.send(fmt.Sprint(verbBulk, " ", size)); err != nil {
+		return err
 	}
-	return err
+	return discard(c.lines, size)
+}
+
+// Upload sends size bytes, and waits until the backend has read them all.
+func (c *Conn) Upload(size int64) error {
+	if err := c.send(fmt.Sprint(verbUpload, " ", size)); err != nil {
+		return err
+	}
+	if err := writeZeros(c.TCPConn, size); err != nil {
+		return err
+	}
+	return c.awaitEcho()
 }
 
 // CloseBackend has the backend close its end, and waits for the FIN. The backend's

@@ -13,6 +13,8 @@ const (
 	verbPing = "ping"
 	// verbBulk, followed by a number, is answered with that many bytes.
 	verbBulk = "bulk"
+	// verbUpload, followed by a number and then that many bytes, is answered with a ping.
+	verbUpload = "upload"
 	// verbClose makes the backend close the connection.
 	verbClose = "close"
 

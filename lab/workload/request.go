@@ -12,8 +12,8 @@ type RequestConfig struct {
 	Target netip.AddrPort
 	// SourcePort, unless 0, is the client's port. It may be one in TIME_WAIT.
 	SourcePort uint16
-	// Download is the number of bulk bytes to fetch.
-	Download int64
+	// Upload and Download are the numbers of bulk bytes to send and to fetch.
+	Upload, Download int64
 	// BackendCloses leaves the TIME_WAIT socket on the backend and not on the client.
 	BackendCloses bool
 	// Timeout covers the whole request. It defaults to DefaultTimeout.
@@ -49,6 +49,9 @@ func request(connect dialFunc, config RequestConfig) Attempt {
 
 func (r RequestConfig) converse(conn *Conn) error {
 	err := conn.hello()
+	if err == nil && r.Upload > 0 {
+		err = conn.Upload(r.Upload)
+	}
 	if err == nil && r.Download > 0 {
 		err = conn.Download(r.Download)
 	}

@@ -64,7 +64,7 @@ func (s *server) serve(conn bufferedConn) {
 }
 
 // answer returns an error to end the connection.
-func (s *server) answer(conn net.Conn, line string) (err error) {
+func (s *server) answer(conn bufferedConn, line string) (err error) {
 	switch verb, argument, _ := strings.Cut(line, " "); verb {
 	case verbHello:
 		_, err = fmt.Fprintln(conn, s.name, conn.RemoteAddr())
@@ -72,6 +72,8 @@ func (s *server) answer(conn net.Conn, line string) (err error) {
 		_, err = fmt.Fprintln(conn, line)
 	case verbBulk:
 		err = sendBulk(conn, argument)
+	case verbUpload:
+		err = receiveBulk(conn, argument)
 	case verbClose:
 		err = io.EOF
 	default:
@@ -84,10 +86,39 @@ var zeros [256 << 10]byte
 
 func sendBulk(w io.Writer, size string) error {
 	left, err := strconv.ParseInt(size, 10, 64)
+	if err != nil {
+		return err
+	}
+	return writeZeros(w, left)
+}
+
+func writeZeros(w io.Writer, left int64) (err error) {
 	for err == nil && left > 0 {
 		var sent int
 		sent, err = w.Write(zeros[:min(left, int64(len(zeros)))])
 		left -= int64(sent)
+	}
+	return err
+}
+
+func receiveBulk(conn bufferedConn, size string) error {
+	left, err := strconv.ParseInt(size, 10, 64)
+	if err == nil {
+		err = discard(conn, left)
+	}
+	if err == nil {
+		_, err = fmt.Fprintln(conn, verbPing)
+	}
+	return err
+}
+
+// discard reads in larger pieces than io.Discard would.
+func discard(r io.Reader, size int64) (err error) {
+	buffer := make([]byte, min(max(size, 0), int64(len(zeros))))
+	for err == nil && size > 0 {
+		var read int
+		read, err = r.Read(buffer[:min(size, int64(len(buffer)))])
+		size -= int64(read)
 	}
 	return err
 }
