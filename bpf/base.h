@@ -19,7 +19,7 @@
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 
-// Always a compile-time constant, so each family gets its own straight-line code.
+// A compile-time constant wherever it can be, so each family gets its own straight-line code.
 enum family { IPV4 = 4, IPV6 = 6 };
 
 // An IPv6 address, or an IPv4 address in its ::ffff:a.b.c.d form.
@@ -70,6 +70,21 @@ static __always_inline bool is_mapped_ipv4(const struct address *address)
 	return address_is(address, &address->word[3], IPV4);
 }
 
+static __always_inline enum family family_of(const struct address *address)
+{
+	return is_mapped_ipv4(address) ? IPV4 : IPV6;
+}
+
+static __always_inline __u32 ip_header_size(enum family family)
+{
+	return family == IPV4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+}
+
+static __always_inline __be16 ether_type(enum family family)
+{
+	return bpf_htons(family == IPV4 ? ETH_P_IP : ETH_P_IPV6);
+}
+
 static __always_inline bool is_link_local(const __be32 *raw_ipv6)
 {
 	return (raw_ipv6[0] & bpf_htonl(0xffc00000)) == bpf_htonl(0xfe800000);
@@ -83,6 +98,13 @@ static __always_inline bool is_multicast(const __be32 *raw_ipv6)
 static __always_inline bool mac_equal(const struct mac *a, const struct mac *b)
 {
 	return !((a->word[0] ^ b->word[0]) | (a->word[1] ^ b->word[1]) | (a->word[2] ^ b->word[2]));
+}
+
+// Two accesses, where an assignment would make three.
+static __always_inline void put_mac(struct mac *to, const struct mac *from)
+{
+	*(__u32 *)to = *(const __u32 *)from;
+	to->word[2] = from->word[2];
 }
 
 static __always_inline bool mac_is_multicast(const struct mac *mac)

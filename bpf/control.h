@@ -77,6 +77,22 @@ static __always_inline enum verdict record_returned_probe(const struct packet *p
 	return HOLDS(packet, echo) ? record_echo_reply(echo) : SHORT;
 }
 
+// A reply probe is a segment from a VIP, with an echo as its payload, that a member has sent out as it would a
+// backend's reply. It comes to the gossip port of the node that asked for it, which every filter between them allows.
+static __always_inline enum verdict record_reply_probe(const struct packet *packet, const struct datagram *datagram)
+{
+	const enum family family = datagram->family;
+	const struct tcphdr *tcp = datagram->payload;
+
+	if (datagram->protocol != IPPROTO_TCP || !addressed_here(packet) ||
+	    !address_is(own_address(packet, family), datagram->destination, family) ||
+	    !is_vip(packet, datagram->source, family))
+		return PASS;
+	if (!HOLDS(packet, tcp))
+		return SHORT;
+	return tcp->dest == bpf_htons(GOSSIP_PORT) ? record_returned_probe(packet, tcp) : PASS;
+}
+
 // Without an agent the table ages, and may name only machines that no longer serve. Beacons then
 // tell the connect hook where this node's own clients can go.
 static __always_inline enum verdict note_heir(const struct packet *packet, const struct datagram *datagram,

@@ -31,6 +31,14 @@ enum reason {
 	// These two are counted beside another.
 	REASON_FOUND_IN_CONNTRACK, // The packet's connection is one that this node's netfilter translates.
 	REASON_RESERVED_TTL,	   // A client's packet was not served, because its TTL looked like a mark.
+
+	REASON_WRAPPED,		   // A packet went into the tunnel.
+	REASON_UNWRAPPED,	   // One came out.
+	REASON_TOO_BIG,		   // One would not fit, so its sender was told what does.
+	REASON_DROP_UNWRAPPABLE,   // One could not be wrapped, nor its sender told.
+	REASON_DROP_TUNNEL_FORGED, // Its tag is not that of any key here.
+	REASON_DROP_TUNNEL_REPLAYED,
+	REASON_DROP_TUNNEL_MALFORMED, // It is cut short, or holds something that the tunnel is not for.
 	MAX_REASONS = 64,
 };
 

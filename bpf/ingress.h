@@ -21,7 +21,9 @@ static __always_inline enum verdict handle_ip(const struct packet *packet, enum 
 		return handle_udp(packet, &datagram, vip);
 	if (is_ndp(packet, &datagram))
 		return handle_ndp(packet, &datagram);
-	if (!vip || !addressed_here(packet))
+	if (!vip)
+		return record_reply_probe(packet, &datagram);
+	if (!addressed_here(packet))
 		return PASS;
 
 	parsed = parse_flow(packet, &datagram, &vip->address, &flow);

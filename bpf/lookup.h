@@ -16,6 +16,11 @@ static __always_inline bool is_translating(const struct table *table)
 	return table && table->translating;
 }
 
+static __always_inline bool is_tunnelling(const struct table *table)
+{
+	return table && table->tunnelling;
+}
+
 // An index that is in range whether or not the bucket was in use; callers compare what they find.
 static __always_inline __u32 vip_index(const struct table *table, const __be32 *raw, enum family family)
 {
@@ -25,6 +30,11 @@ static __always_inline __u32 vip_index(const struct table *table, const __be32 *
 static __always_inline __u32 service_key(__u32 vip, __be16 port)
 {
 	return 1 << 24 | vip << 16 | port; // Never zero, which is the key of an unused entry.
+}
+
+static __always_inline __u32 vip_of(const struct service *service)
+{
+	return (service->key >> 16) % MAX_VIPS;
 }
 
 static __always_inline __u32 service_index(const struct table *table, __u32 key)

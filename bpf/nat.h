@@ -186,7 +186,7 @@ static __always_inline enum verdict translate_ip(const struct packet *packet, en
 		return verdict;
 
 	transmit_to(packet, entry->next_hop);
-	set_ttl(&datagram, TRANSLATED_TTL);
+	set_ttl(&datagram, FRESH_TTL);
 	return flow.tcp ? rewrite_segment(packet, &datagram, flow.tcp, &entry->twin)
 			: rewrite_error(packet, &datagram, &entry->twin);
 }

@@ -34,9 +34,8 @@ static __always_inline bool is_connection(__u32 state)
 static __always_inline bool is_cookie_of(struct bpf_sock *listener, const struct datagram *datagram,
 					 const struct flow *flow)
 {
-	const __u32 header_size = flow->family == IPV4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
-
-	return !bpf_tcp_check_syncookie(listener, datagram->header, header_size, flow->tcp, sizeof(*flow->tcp));
+	return !bpf_tcp_check_syncookie(listener, datagram->header, ip_header_size(flow->family), flow->tcp,
+					sizeof(*flow->tcp));
 }
 
 static __always_inline bool has_valid_cookie(const struct packet *packet, const struct datagram *datagram,
@@ -61,7 +60,7 @@ static __always_inline bool needs_steering(const struct service *service)
 // The search for a SYN's socket may end at the agent's relay, which has a port of its own. That stands in only for
 // a redirected backend. The table can't say whether it is there, since the agent changes the two apart.
 static __always_inline bool is_unwanted_relay(const struct bpf_sock *listener, const struct flow *flow,
-					const struct service *service)
+					      const struct service *service)
 {
 	return listener->src_port != bpf_ntohs(flow->port) && !service->redirected;
 }

@@ -8,16 +8,40 @@
 enum verdict {
 	PASS,
 	DROP,
-	TRANSMIT,  // Back out of the interface that it came from.
-	DELIVER,   // PASS, to a service's socket.
-	SHORT,	   // The headers run past the bytes at hand. Nothing was changed or counted.
-	UNDECIDED, // For the next stage to decide. The packet is unchanged.
-	OPENED,	   // A SYN has a new NAT flow, and is yet to be translated.
+	TRANSMIT,	// Back out of the interface that it came from.
+	DELIVER,	// PASS, to a service's socket.
+	SHORT,		// The headers run past the bytes at hand. Nothing was changed or counted.
+	UNDECIDED,	// For the next stage to decide. The packet is unchanged.
+	OPENED,		// A SYN has a new NAT flow, and is yet to be translated.
+	ROUTE,		// By the host's routes and neighbours. Only tc can do that.
+	SENT_BACK,	// TRANSMIT a miss, wrapped if its try was.
+	WRAP = 1 << 11, // TRANSMIT a try through the tunnel. See wrap_for.
 };
+
+// A verdict that names the station at the tunnel's other end.
+static __always_inline enum verdict wrap_for(__u32 vip_index, __u32 node)
+{
+	_Static_assert(MAX_VIPS * MAX_NODES == WRAP, "the two indexes fill the bits below WRAP");
+	return WRAP | vip_index * MAX_NODES | node;
+}
+
+static __always_inline const struct station *station_in(const struct table *table, enum verdict wrap)
+{
+	return &table->vips[wrap / MAX_NODES % MAX_VIPS].stations[wrap % MAX_NODES];
+}
 
 // The loader makes a copy of the programs for each interface. The context's ifindex would not do:
 // under native XDP on a bond it names the port.
 const volatile __u8 this_link;
+// Set for the pair of programs that serve generic XDP.
+const volatile bool under_generic_xdp;
+
+// Generic XDP may be given merged segments or an unfinished checksum and can't tell, so with NAT or a tunnel
+// it leaves all to tc.
+static __always_inline bool left_to_tc(const struct table *table)
+{
+	return under_generic_xdp && (is_translating(table) || is_tunnelling(table));
+}
 
 struct packet {
 	void *context;

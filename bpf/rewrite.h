@@ -5,8 +5,6 @@
 #include "flows.h"
 #include "parse.h"
 
-enum { TRANSLATED_TTL = 64 };
-
 // A change is what a checksum's sum grows by: the new words and the complement of the old (RFC 1624).
 static __always_inline __u32 replace_word(__be16 *word, __be16 value)
 {

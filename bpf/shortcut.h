@@ -6,8 +6,6 @@
 
 #include "parse.h"
 
-enum { IPV4_WITHOUT_OPTIONS = 0x45 }; // The header's first byte.
-
 // Finds a client's segment that is no fragment, and has no IP options or extension headers.
 static __always_inline bool parse_plain(const struct packet *packet, enum family family, struct datagram *datagram,
 					struct flow *flow)
@@ -47,7 +45,7 @@ static __always_inline enum verdict shortcut_ip(const struct packet *packet, enu
 
 	const struct lane *lane = find_lane(packet->table, flow.vip, flow.port, family);
 	if (!lane)
-		return packet->table->translating ? UNDECIDED : PASS;
+		return packet->table->translating || flow.port == bpf_htons(GOSSIP_PORT) ? UNDECIDED : PASS;
 	if (lane->link != this_link || !is_mac_of(&ethernet->destination, &lane->self))
 		return UNDECIDED;
 
@@ -61,14 +59,20 @@ static __always_inline enum verdict shortcut_ip(const struct packet *packet, enu
 	const __u32 node = set->rows[slot] % MAX_NODES;
 	const struct lane_node *choice = &lane->nodes[node];
 	flow.syn = is_syn(flow.tcp); // Read again, which is cheaper than a spill.
-	if (!(flow.syn ? choice->ready : choice->live))
+	const enum lane_way way = flow.syn ? choice->ready : choice->live;
+	if (way == LANE_CLOSED)
 		return UNDECIDED;
 
-	put_mac_of(&ethernet->destination, choice);
-	put_mac_of(&ethernet->source, &lane->self);
+	enum verdict verdict = TRANSMIT;
+	if (way == LANE_BARE) {
+		put_mac_of(&ethernet->destination, choice);
+		put_mac_of(&ethernet->source, &lane->self);
+	} else {
+		verdict = wrap_for(lane->vip % MAX_VIPS, node);
+	}
 	set_ttl(&datagram, MARK_BASE);
 	count_sent(packet, &flow, node);
-	return TRANSMIT;
+	return verdict;
 }
 
 static __always_inline enum verdict shortcut(const struct packet *packet)

@@ -7,9 +7,23 @@
 #pragma once
 
 #include "ownership.h"
+#include "too_big.h"
 
 // The priority says nothing else about a packet that is received, while every bit of its mark has an owner.
-enum priority { PRIORITY_STEERED = 0x74610000 };
+enum priority {
+	PRIORITY_STEERED = 0x74610000,
+	PRIORITY_FORWARDED = 0x74630000, // The dataplane itself sends it out.
+};
+
+static __always_inline bool hides_control_header(const struct packet *packet, const struct datagram *datagram)
+{
+	const struct udphdr *udp = datagram->payload;
+	const struct control_header *header = (void *)(udp + 1);
+
+	if (datagram->protocol != IPPROTO_UDP || HOLDS(packet, header))
+		return false;
+	return !HOLDS(packet, udp) || udp->dest == bpf_htons(CONTROL_PORT);
+}
 
 static __always_inline enum verdict steer_ip(const struct packet *packet, enum family family)
 {
@@ -22,7 +36,11 @@ static __always_inline enum verdict steer_ip(const struct packet *packet, enum f
 		return unparsed(parsed);
 
 	const struct vip *vip = find_vip(packet, datagram.destination, family, &index);
-	if (!vip || !addressed_here(packet))
+	if (!vip && hides_control_header(packet, &datagram))
+		return SHORT; // It may be a wrapped reply.
+	if (!vip)
+		return is_own_error(packet, &datagram) ? ROUTE : PASS;
+	if (!addressed_here(packet))
 		return PASS;
 
 	parsed = parse_flow(packet, &datagram, &vip->address, &flow);

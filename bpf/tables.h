@@ -49,10 +49,10 @@ struct node {
 	__u64 instance;
 };
 
-// Where a member is on one VIP's segment. The MAC of one under NAT may be a router's.
+// Where a member is, as seen from one VIP's segment. Unless its path is direct, the MAC may be a router's.
 struct station {
 	struct mac mac;
-	__u16 reserved;
+	__u16 tunnel_mtu; // The largest packet that the tunnel to it carries, or zero if tries go bare.
 	struct address address;
 };
 
@@ -61,8 +61,11 @@ struct vip {
 	__u8 link;
 	bool holder;
 	bool drop_other_ports; // For the agent's netfilter rules. No program reads it.
-	__u8 reserved[5];
+	__u8 reserved[3];
+	__u16 least_tunnel_mtu;	  // Among the stations, or zero.
+	struct station reply_via; // The holder, if it has a tunnel_mtu: this node's own replies would not get out.
 	struct station stations[MAX_NODES];
+	bool both_ways[MAX_NODES]; // That station's replies must come through the holder. For the next agent.
 };
 
 struct service {
@@ -73,7 +76,8 @@ struct service {
 	bool patient;	  // An owner may be out of reach, so drop what nobody takes instead of resetting it.
 	bool translating; // There may be NAT flows.
 	bool redirected;  // The backend has no listener here: netfilter takes its connections elsewhere.
-	__u8 reserved[3];
+	bool local_first; // This node keeps what it can serve, wherever the row has it.
+	__u8 reserved[2];
 	__u8 roles[MAX_NODES];
 	__be16 nat_ports[MAX_NODES]; // Where a backend under NAT listens, at its station's address.
 	struct endpoint target;	     // This node's listener.
@@ -82,12 +86,15 @@ struct service {
 	char name[64];
 };
 
-// A node's MAC, split for two wide accesses, and the roles that matter to a walk's first step.
+// How the first step of a walk reaches a node.
+enum lane_way { LANE_CLOSED, LANE_BARE, LANE_WRAPPED };
+
+// A node's MAC, split for two wide accesses, and its lane_way for each role that matters to a first step.
 struct lane_node {
 	__u32 mac_head;
 	__u16 mac_tail;
-	bool ready;
-	bool live;
+	__u8 ready;
+	__u8 live;
 };
 
 // A lane repeats in one place all that shortcut.h needs of a service, its VIP and their link.
@@ -97,11 +104,11 @@ struct lane {
 	__u64 vip_fold;
 	__be16 port;
 	__u8 link;
-	__u8 reserved;
+	__u8 vip;
 	__u32 row_set;
 	// Only the MAC is set.
 	struct lane_node self;
-	// An entry without roles sends the packet the long way: this node's, and all while the service is translating.
+	// A closed entry sends the packet the long way: this node's, and all of a translating or local_first service.
 	struct lane_node nodes[MAX_NODES];
 };
 
@@ -113,6 +120,12 @@ struct nat_ports {
 	__u32 gap;
 };
 
+// See tag.h. A key whose first word is zero is absent.
+struct tunnel_key {
+	__u64 mixing[2];
+	__u32 pads[22];
+};
+
 struct table {
 	// The agent picks seeds under which no two VIPs, no two services and no two lanes share a bucket.
 	__u64 vip_seed;
@@ -121,8 +134,10 @@ struct table {
 	__u64 netns_cookie;
 	__u8 self;
 	bool translating; // The flow table exists. It never goes back to false.
-	__u8 reserved[6];
+	bool tunnelling;  // Some station has had a tunnel. Nor does this.
+	__u8 reserved[5];
 	struct nat_ports nat_ports;
+	struct tunnel_key tunnel_keys[2]; // The first is for sending, and both are accepted.
 	__u8 vip_buckets[1 << VIP_BUCKET_BITS];
 	__u8 service_buckets[1 << SERVICE_BUCKET_BITS];
 	__u8 lane_buckets[1 << SERVICE_BUCKET_BITS];

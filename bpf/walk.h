@@ -83,10 +83,13 @@ static __always_inline enum verdict take(const struct flow *flow, const struct s
 }
 
 static __always_inline enum verdict send_try(const struct packet *packet, const struct datagram *datagram,
-					     const struct flow *flow, const struct vip *vip, __u32 node, __u32 step)
+					     const struct flow *flow, const struct vip *vip,
+					     const struct service *service, __u32 node, __u32 step)
 {
 	count_sent(packet, flow, node);
 	set_ttl(datagram, MARK_BASE | step);
+	if (vip->stations[node].tunnel_mtu)
+		return wrap_for(vip_of(service), node);
 	return transmit_to(packet, vip->stations[node].mac);
 }
 
@@ -99,7 +102,8 @@ __noinline int count_if_from_client(__u32 vip_index, __u32 sender_head, __u16 se
 
 	if (!table)
 		return 0;
-	for (__u32 node = 1; node < MAX_NODES; node++)
+	// Node 0 has no MAC, nor has what came out of the tunnel.
+	for (__u32 node = 0; node < MAX_NODES; node++)
 		if (mac_equal(&sender, &table->vips[vip_index % MAX_VIPS].stations[node].mac))
 			return 0;
 	count(REASON_RESERVED_TTL);
@@ -123,6 +127,13 @@ static __always_inline enum verdict drop_marked(const struct packet *packet, con
 	return counted(DROP, reason);
 }
 
+static __always_inline enum verdict send_back(const struct packet *packet, const struct datagram *datagram)
+{
+	set_ttl(datagram, datagram->ttl | MARK_MISS);
+	transmit_to(packet, packet->ethernet->source);
+	return SENT_BACK;
+}
+
 static __always_inline enum verdict answer_try(const struct packet *packet, const struct datagram *datagram,
 					       const struct flow *flow, const struct service *service, __u32 vip_index)
 {
@@ -135,8 +146,7 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 
 	count(miss_reason(flow, stake));
 	note_reserved_ttl(packet, datagram, vip_index);
-	set_ttl(datagram, datagram->ttl | MARK_MISS);
-	return transmit_to(packet, packet->ethernet->source);
+	return send_back(packet, datagram);
 }
 
 static __always_inline enum verdict leave_to_reset(const struct datagram *datagram)
@@ -169,13 +179,15 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 					 __u64 row, steps_t steps)
 {
 	const __u32 self = packet->table->self;
+	const bool own_turn = !steps || node_at(row, first_step(steps)) == self;
 
-	if (!steps || node_at(row, first_step(steps)) == self) {
+	if (own_turn || (service->local_first && !is_marked(datagram))) {
 		enum stake stake = stake_in(packet, datagram, flow, service);
 		// Past the end of the row any stake will do: this node may listen before its agent knows.
-		bool mine = suffices(stake, steps ? first_step(steps) : MARK_SECOND_PASS);
+		const __u32 step = steps ? first_step(steps) : MARK_SECOND_PASS;
+		bool mine = suffices(stake, own_turn ? step : 0);
 
-		if (!mine) {
+		if (!mine && own_turn) {
 			steps = without_first_step(steps);
 			if (!steps || node_at(row, first_step(steps)) == self) {
 				mine = stake != STAKE_NONE;
@@ -196,7 +208,7 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 
 	const __u32 step = first_step(steps), node = node_at(row, step);
 	if (!flow->syn || !(service->roles[node] & ROLE_NAT))
-		return send_try(packet, datagram, flow, vip, node, step);
+		return send_try(packet, datagram, flow, vip, service, node, step);
 	if (is_marked(datagram))
 		return counted(DROP, REASON_DROP_NAT_AFTER_MISS);
 	// NAT resets the TTL, so replies that were addressed to a VIP could circle between two nodes' flows.

@@ -55,6 +55,7 @@ enum mark {
 #define PATH_PROBER_IPV6 ((struct address){{bpf_htonl(0x01000000), 0, 0, bpf_htonl(1)}})
 
 enum control {
+	GOSSIP_PORT = 7460,
 	CONTROL_PORT = 7461,
 	SELF_TEST_PORT = 599,
 	CONTROL_MAGIC = 0x786c6201, // "xlb" and the format's version
@@ -62,6 +63,8 @@ enum control {
 	CONTROL_ECHO_REQUEST = 1,
 	CONTROL_ECHO_REPLY = 2,
 	CONTROL_BEACON = 3,
+	CONTROL_WRAPPED_STEP = 6, // A try or a miss. Its mark is the inner packet's TTL, which no router sees.
+	CONTROL_WRAPPED_REPLY = 7,
 };
 
 struct control_header {
@@ -81,6 +84,20 @@ struct echo {
 	__be64 instance;
 	__be64 revision;
 } __attribute__((packed));
+
+// An epoch is so many ticks: from 0.5 to 5 s, by the kernel's build. Any other clock would cost a call.
+enum { EPOCH_BITS = 9 };
+
+// An IP packet follows.
+struct tunnel_header {
+	struct control_header header;
+	__u8 reserved;
+	// These three tell one packet from another, and so a replay from both.
+	__u16 serial;
+	__u32 sender; // The low half of its instance.
+	__u32 epoch;  // By its own clock.
+	__u32 tag[2];
+};
 
 // The sender's VIPs follow, which only agents read.
 struct beacon {

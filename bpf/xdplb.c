@@ -2,74 +2,12 @@
 // The dataplane's entry points. Each adapts one kernel hook to the code in the headers.
 
 #include "connect.h"
-#include "ingress.h"
-#include "shortcut.h"
-#include "steer.h"
+#include "hook_tc.h"
+#include "hook_xdp.h"
 
-#include <linux/pkt_cls.h>
-
-enum {
-	SOCKET_CALL_PROCEED = 1,
-	MAX_HEADERS_SIZE = 512,
-	VLAN_ID = 0x0fff,
-};
+enum { SOCKET_CALL_PROCEED = 1 };
 
 char dual_license[] SEC("license") = "Dual BSD/GPL";
-
-// Set for the pair of programs that serve generic XDP.
-const volatile bool under_generic_xdp;
-// Set for an XDP program that takes frames of several buffers.
-const volatile bool with_frags;
-
-// Generic XDP may be given an unfinished checksum and can't tell, so with NAT it leaves all to tc.
-static __always_inline bool left_to_tc(const struct table *table)
-{
-	return is_translating(table) && under_generic_xdp;
-}
-
-static __always_inline struct packet packet_from_xdp(struct xdp_md *context)
-{
-	// First, while a call has no registers to spill.
-	const __u32 length = with_frags ? bpf_xdp_get_buff_len(context) : context->data_end - context->data;
-
-	return (struct packet){
-		.context = context,
-		.ethernet = (void *)(long)context->data,
-		.end = (void *)(long)context->data_end,
-		.length = length,
-		.table = current_table(),
-	};
-}
-
-static __noinline enum verdict handle_xdp(struct xdp_md *context)
-{
-	const struct packet packet = packet_from_xdp(context);
-
-	return handle_frame(&packet);
-}
-
-static __noinline enum verdict translate_xdp(struct xdp_md *context, bool just_opened)
-{
-	const struct packet packet = packet_from_xdp(context);
-
-	return translate_frame(&packet, just_opened);
-}
-
-static __always_inline enum verdict decide_xdp(struct xdp_md *context)
-{
-	const struct packet packet = packet_from_xdp(context);
-
-	if (!packet.table || left_to_tc(packet.table))
-		return PASS;
-
-	enum verdict verdict = shortcut(&packet);
-	// Finding the table again costs the other packets less than keeping it would cost the shortcut.
-	if (verdict == UNDECIDED && is_translating(current_table()))
-		verdict = translate_xdp(context, false);
-	if (verdict == UNDECIDED)
-		verdict = handle_xdp(context);
-	return verdict == OPENED ? translate_xdp(context, true) : verdict;
-}
 
 SEC("xdp")
 int xdplb_xdp(struct xdp_md *context)
@@ -84,92 +22,7 @@ int xdplb_xdp(struct xdp_md *context)
 	}
 }
 
-static __always_inline struct packet packet_from_skb(struct __sk_buff *skb)
-{
-	return (struct packet){
-		.context = skb,
-		.ethernet = (void *)(long)skb->data,
-		.end = (void *)(long)skb->data_end,
-		.length = skb->len,
-		.is_skb = true,
-		.table = current_table(),
-	};
-}
-
-static __noinline enum verdict handle_skb(struct __sk_buff *skb)
-{
-	const struct packet packet = packet_from_skb(skb);
-
-	return handle_frame(&packet);
-}
-
-static __noinline enum verdict translate_skb(struct __sk_buff *skb, bool just_opened)
-{
-	const struct packet packet = packet_from_skb(skb);
-
-	return translate_frame(&packet, just_opened);
-}
-
-static __noinline enum verdict steer_skb(struct __sk_buff *skb)
-{
-	const struct packet packet = packet_from_skb(skb);
-
-	return steer_frame(&packet);
-}
-
-// Some drivers leave headers outside the linear part. Pulling copies, so it waits for a SHORT.
-static __always_inline bool pull_headers(struct __sk_buff *skb)
-{
-	return !bpf_skb_pull_data(skb, skb->len < MAX_HEADERS_SIZE ? skb->len : MAX_HEADERS_SIZE);
-}
-
-static __always_inline enum verdict decide_skb(struct __sk_buff *skb)
-{
-	const struct packet packet = packet_from_skb(skb);
-
-	if (!packet.table)
-		return PASS;
-
-	enum verdict verdict = shortcut(&packet);
-	if (verdict == UNDECIDED && is_translating(current_table()))
-		verdict = translate_skb(skb, false);
-	return verdict == UNDECIDED ? handle_skb(skb) : verdict;
-}
-
-// A tagged frame belongs to the VLAN's own interface. One for VLAN 0 has only a priority, and the
-// stack takes it as untagged.
-static __always_inline bool is_for_vlan(const struct __sk_buff *skb)
-{
-	return skb->vlan_present && skb->vlan_tci & VLAN_ID;
-}
-
-// Without its priority tag, behind which the receiver's XDP would not look.
-static __always_inline int transmit_skb(struct __sk_buff *skb)
-{
-	if (skb->vlan_present)
-		bpf_skb_vlan_pop(skb);
-	return bpf_redirect(skb->ifindex, 0);
-}
-
 // Under tc, passing a frame means TC_ACT_UNSPEC, so that other programs still see it.
-static __always_inline int serve_skb(struct __sk_buff *skb)
-{
-	enum verdict verdict = decide_skb(skb);
-
-	if (verdict == SHORT && pull_headers(skb))
-		verdict = decide_skb(skb);
-	if (verdict == OPENED)
-		verdict = translate_skb(skb, true);
-
-	if (verdict == TRANSMIT)
-		return transmit_skb(skb);
-	if (verdict == DROP)
-		return TC_ACT_SHOT;
-	if (verdict == DELIVER)
-		steer_skb(skb);
-	return TC_ACT_UNSPEC;
-}
-
 SEC("tc")
 int xdplb_tc(struct __sk_buff *skb)
 {
@@ -182,11 +35,16 @@ int xdplb_steer(struct __sk_buff *skb)
 {
 	if (is_for_vlan(skb))
 		return TC_ACT_UNSPEC;
-	if (under_generic_xdp && left_to_tc(current_table()))
+	if (under_generic_xdp && (left_to_tc(current_table()) || wrapped_kind_of(skb)))
 		return serve_skb(skb);
-	if (steer_skb(skb) == SHORT && pull_headers(skb))
-		steer_skb(skb);
-	return TC_ACT_UNSPEC;
+	return follow_xdp(skb);
+}
+
+SEC("tc")
+int xdplb_egress(struct __sk_buff *skb)
+{
+	// A reply that has come out of the tunnel could go round for ever if it were wrapped again.
+	return is_for_vlan(skb) || skb->priority == PRIORITY_FORWARDED ? TC_ACT_UNSPEC : send_reply(skb);
 }
 
 SEC("cgroup/connect4")
@@ -236,6 +94,7 @@ const struct {
 	enum reason reason;
 	enum control control;
 	enum priority priority;
+	enum lane_way lane_way;
 	struct flow_key flow_key;
 	struct flow_entry flow_entry;
 } *exported_enums SEC(".data.enums");

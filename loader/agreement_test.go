@@ -57,6 +57,7 @@ func FuzzFrames(f *testing.F) {
 		direct, translated := family.service(closedPort, ready, ready, suspect), family.natService(0, underNAT, underNAT, ready)
 		translated.Port, translated.Target = listeningPort, family.endpoint(hostVIP, listeningPort)
 		fixed.VIPs[i].Services = []table.Service{direct, translated}
+		fixed.VIPs[i].Stations[2].TunnelMTU = 200
 
 		client, _ := family.segmentWhere(translated, func(row []byte) bool { return row[0] == hostBackend })
 		backend := client.sent(hostBackend, hostSelf, 64)
@@ -107,7 +108,12 @@ func (f family) seeds(client, backend packet) [][]byte {
 	} {
 		frames = append(frames, p.bytes())
 	}
-	return frames
+	answer := direct
+	answer.from, answer.to = direct.to, direct.from
+	return append(frames,
+		fromBackend(wrappedStep, stamp{Sender: 1}).around(direct.sent(hostBackend, hostSelf, markTry).bytes(), tunnelKeys[0]),
+		fromBackend(wrappedStep, stamp{Sender: 1}).around(direct.sent(hostBackend, hostSelf, markMiss).bytes(), tunnelKeys[0]),
+		fromBackend(wrappedReply, stamp{Sender: 1}).around(answer.bytes(), tunnelKeys[0]))
 }
 
 // A trial gives the same frames to a program and to the model.
@@ -118,13 +124,22 @@ type trial struct {
 
 func (r *rig) newTrial(t reporter, committed table.Table, lease Lease, sockets *stack) trial {
 	check(t, r.SetLease(lease))
-	return trial{r, &model{table: committed, instance: r.Instance(), lease: lease, stack: sockets, records: newRecords()}}
+	return trial{r, &model{
+		table: committed, instance: r.Instance(), lease: lease, stack: sockets, records: newRecords(),
+		replays: replays{map[uint32]stamp{}, map[uint32]uint64{}}, underTC: r.name == bpfProgXdplbTc,
+	}}
 }
 
 func (tr trial) end(t reporter) {
 	tr.rig.forget(t)
 	for probe := range tr.model.records.Echoes {
 		check(t, tr.rig.maps.EchoReplies.Put(probe, bpfEchoReply{}))
+	}
+	for slot := range tr.model.replays.senders {
+		check(t, tr.rig.maps.TunnelSenders.Put(slot, bpfSender{}))
+	}
+	for slot := range tr.model.replays.recent {
+		check(t, tr.rig.maps.TunnelRecent.Put(slot, uint64(0)))
 	}
 }
 
@@ -145,14 +160,24 @@ func (tr trial) followWalk(t reporter, frame []byte) {
 	t.Helper()
 	for tries := 0; tr.rig.canRun(frame); tries++ {
 		got := tr.step(t, frame)
+		if got.Verdict != transmit {
+			return
+		}
+		e, header, wrapped := readEnvelope(got.Frame)
+		if wrapped {
+			got.Frame = bare(e.toMAC, header)
+		}
 		ip, _ := readFrame(got.Frame)
-		if got.Verdict != transmit || !ip.isTry() || ip.protocol == layers.IPProtocolUDP {
+		if !ip.isTry() || ip.protocol == layers.IPProtocolUDP || receiverOf(got.Frame) == tr.model.link().MAC && senderOf(got.Frame) == (table.MAC{}) {
 			return
 		}
 		if tries == 16 {
 			t.Fatalf("the walk of %x does not end", frame)
 		}
 		frame = ip.sent(receiverOf(got.Frame), senderOf(got.Frame), ip.ttl+16)
+		if wrapped {
+			frame = envelope{wrappedStep, e.toMAC, e.fromMAC, e.to, e.from, e.stamp}.around(frame, tunnelKeys[0])
+		}
 	}
 }
 
@@ -174,7 +199,7 @@ func (tr trial) step(t reporter, frame []byte) effect {
 	equal(t, what, got, tr.model.handle(frame))
 	equal(t, "records of "+what, tr.records(t), tr.model.records)
 
-	if got.Verdict == transmit && fillsItsFrame(frame) {
+	if got.Verdict == transmit && fillsItsFrame(frame) && len(got.Frame) == len(frame) && got.Reasons["wrapped"]+got.Reasons["too_big"] == 0 {
 		after := validChecksums(got.Frame)
 		for _, layer := range validChecksums(frame) {
 			if !slices.Contains(after, layer) {

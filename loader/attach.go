@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
@@ -28,13 +27,12 @@ const (
 type attachment struct {
 	ifindex table.Ifindex
 	xdp     map[Mode]hook
-	tc      sharedHook
+	tcLine
+	egress egress
 
 	mode    Mode // empty until this process has attached its programs
 	entry   int  // of the table's links, which those programs were loaded for
 	running []attachedProgram
-	// retaken is when the tc program last went back to the head of the line.
-	retaken time.Time
 }
 
 func (at *attacher) attachmentOn(ifindex table.Ifindex) *attachment {
@@ -51,10 +49,8 @@ func (at *attacher) attachmentOn(ifindex table.Ifindex) *attachment {
 	a := &attachment{
 		ifindex: ifindex,
 		xdp:     map[Mode]hook{Native: xdp(Native, link.XDPDriverMode), Generic: xdp(Generic, link.XDPGenericMode)},
-		tc:      filterHook{ifindex},
-	}
-	if !at.withoutTCX && haveTCX() {
-		a.tc = at.newTCXHook(pinName(TC), ifindex)
+		tcLine:  at.newTCLine(pinName(TC), ifindex, inbound),
+		egress:  egress{tcLine: at.newTCLine(pinName(egressPin), ifindex, outbound)},
 	}
 	at.interfaces[ifindex] = a
 	return a
@@ -143,19 +139,6 @@ func (at *attacher) variantsFor(intents []Intent, links placement[table.Ifindex]
 		}
 	}
 	return variants
-}
-
-// retakeInterval keeps the dataplane from fighting another program that also wants to be first.
-const retakeInterval = time.Minute
-
-// mayRetake reports whether to get ahead of a later tc program. A CNI's comes after the static pod
-// has started, and may end the chain even for the traffic that it lets pass.
-func (a *attachment) mayRetake() bool {
-	if time.Since(a.retaken) < retakeInterval || a.tc.place() != overtaken {
-		return false
-	}
-	a.retaken = time.Now()
-	return true
 }
 
 // Preceded reports whether another's tc program runs before the dataplane's, and so can keep traffic from it.
@@ -251,6 +234,7 @@ func (at *attacher) preferRunning(h hook, kind variant, loaded *ebpf.Program) (*
 
 func (a *attachment) close() {
 	a.tc.close()
+	a.egress.tc.close()
 	for _, h := range a.xdp {
 		h.close()
 	}
@@ -262,10 +246,10 @@ func (at *attacher) DetachExcept(keep []table.Ifindex) error {
 	at.mutex.Lock()
 	defer at.mutex.Unlock()
 
-	errs := []error{removeFiltersExcept(keep)}
+	errs := []error{removeFiltersExcept(keep, outbound, inbound)}
 	for ifindex, a := range at.interfaces {
 		if !slices.Contains(keep, ifindex) {
-			errs = append(errs, a.tc.set(nil), a.xdp[Native].set(nil), a.xdp[Generic].set(nil))
+			errs = append(errs, a.egress.detach(), a.tc.set(nil), a.xdp[Native].set(nil), a.xdp[Generic].set(nil))
 			a.close()
 			delete(at.interfaces, ifindex)
 		}

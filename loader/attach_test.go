@@ -220,7 +220,7 @@ func TestAttachRepairsWhatWasDetached(t *testing.T) {
 			repair()
 		}
 		if h.clsact {
-			check(t, netlink.QdiscDel(filterHook{n.ifindex}.qdisc()))
+			check(t, netlink.QdiscDel(filterHook{n.ifindex, inbound}.qdisc()))
 			repair()
 		}
 	})
@@ -289,7 +289,7 @@ func foreignProgram(t *testing.T, kind ebpf.ProgramType, verdict int32) *ebpf.Pr
 
 func (w *wire) addForeignFilter(t *testing.T, priority, protocol uint16) {
 	t.Helper()
-	if err := netlink.QdiscAdd(filterHook{w.ifindex}.qdisc()); !errors.Is(err, unix.EEXIST) {
+	if err := netlink.QdiscAdd(filterHook{w.ifindex, inbound}.qdisc()); !errors.Is(err, unix.EEXIST) {
 		check(t, err)
 	}
 	check(t, netlink.FilterAdd(&netlink.BpfFilter{

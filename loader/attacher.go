@@ -38,7 +38,7 @@ func (at *attacher) pinLinks(pins Pins) error {
 	at.linkPins = pins
 	var errs []error
 	for _, attached := range at.interfaces {
-		errs = append(errs, repinAll(attached.running))
+		errs = append(errs, repinAll(attached.running), repinAll(attached.egress.running))
 	}
 	if at.cgroup != nil {
 		errs = append(errs, repinAll(at.cgroup.running))

@@ -36,12 +36,15 @@ type bpfCondemnation struct {
 type bpfControl uint32
 
 const (
-	bpfControlCONTROL_PORT         bpfControl = 7461
-	bpfControlSELF_TEST_PORT       bpfControl = 599
-	bpfControlCONTROL_MAGIC        bpfControl = 2020368897
-	bpfControlCONTROL_ECHO_REQUEST bpfControl = 1
-	bpfControlCONTROL_ECHO_REPLY   bpfControl = 2
-	bpfControlCONTROL_BEACON       bpfControl = 3
+	bpfControlGOSSIP_PORT           bpfControl = 7460
+	bpfControlCONTROL_PORT          bpfControl = 7461
+	bpfControlSELF_TEST_PORT        bpfControl = 599
+	bpfControlCONTROL_MAGIC         bpfControl = 2020368897
+	bpfControlCONTROL_ECHO_REQUEST  bpfControl = 1
+	bpfControlCONTROL_ECHO_REPLY    bpfControl = 2
+	bpfControlCONTROL_BEACON        bpfControl = 3
+	bpfControlCONTROL_WRAPPED_STEP  bpfControl = 6
+	bpfControlCONTROL_WRAPPED_REPLY bpfControl = 7
 )
 
 type bpfEchoReply struct {
@@ -115,7 +118,7 @@ type bpfLane struct {
 	VipFold   uint64
 	Port      uint16
 	Link      uint8
-	Reserved  uint8
+	Vip       uint8
 	RowSet    uint32
 	Self      bpfLaneNode
 	Nodes     [128]bpfLaneNode
@@ -125,9 +128,17 @@ type bpfLaneNode struct {
 	_       structs.HostLayout
 	MacHead uint32
 	MacTail uint16
-	Ready   bool
-	Live    bool
+	Ready   uint8
+	Live    uint8
 }
+
+type bpfLaneWay uint32
+
+const (
+	bpfLaneWayLANE_CLOSED  bpfLaneWay = 0
+	bpfLaneWayLANE_BARE    bpfLaneWay = 1
+	bpfLaneWayLANE_WRAPPED bpfLaneWay = 2
+)
 
 type bpfLease struct {
 	_           structs.HostLayout
@@ -206,38 +217,46 @@ type bpfOpening struct {
 type bpfPriority uint32
 
 const (
-	bpfPriorityPRIORITY_STEERED bpfPriority = 1952514048
+	bpfPriorityPRIORITY_STEERED   bpfPriority = 1952514048
+	bpfPriorityPRIORITY_FORWARDED bpfPriority = 1952645120
 )
 
 type bpfReason uint32
 
 const (
-	bpfReasonREASON_ACCEPTED            bpfReason = 0
-	bpfReasonREASON_DELIVERED           bpfReason = 1
-	bpfReasonREASON_MISS_NO_SOCKET      bpfReason = 2
-	bpfReasonREASON_MISS_NO_LISTENER    bpfReason = 3
-	bpfReasonREASON_MISS_NOT_READY      bpfReason = 4
-	bpfReasonREASON_MISS_TIME_WAIT      bpfReason = 5
-	bpfReasonREASON_REFUSED             bpfReason = 6
-	bpfReasonREASON_RESET               bpfReason = 7
-	bpfReasonREASON_DROP_SUSPECT        bpfReason = 8
-	bpfReasonREASON_DROP_STRAY_ICMP     bpfReason = 9
-	bpfReasonREASON_DROP_STALE_MISS     bpfReason = 10
-	bpfReasonREASON_DROP_BAD_SENDER     bpfReason = 11
-	bpfReasonREASON_DROP_FRAGMENT       bpfReason = 12
-	bpfReasonREASON_NEIGHBOUR_ANSWERED  bpfReason = 13
-	bpfReasonREASON_NEIGHBOUR_IGNORED   bpfReason = 14
-	bpfReasonREASON_RIVAL_CLAIM         bpfReason = 15
-	bpfReasonREASON_ECHO_ANSWERED       bpfReason = 16
-	bpfReasonREASON_ECHO_REJECTED       bpfReason = 17
-	bpfReasonREASON_STEERED_TO_PEER     bpfReason = 18
-	bpfReasonREASON_NAT_OPENED          bpfReason = 19
-	bpfReasonREASON_NAT_RETURNED        bpfReason = 20
-	bpfReasonREASON_DROP_NAT_FULL       bpfReason = 21
-	bpfReasonREASON_DROP_NAT_AFTER_MISS bpfReason = 22
-	bpfReasonREASON_FOUND_IN_CONNTRACK  bpfReason = 23
-	bpfReasonREASON_RESERVED_TTL        bpfReason = 24
-	bpfReasonMAX_REASONS                bpfReason = 64
+	bpfReasonREASON_ACCEPTED              bpfReason = 0
+	bpfReasonREASON_DELIVERED             bpfReason = 1
+	bpfReasonREASON_MISS_NO_SOCKET        bpfReason = 2
+	bpfReasonREASON_MISS_NO_LISTENER      bpfReason = 3
+	bpfReasonREASON_MISS_NOT_READY        bpfReason = 4
+	bpfReasonREASON_MISS_TIME_WAIT        bpfReason = 5
+	bpfReasonREASON_REFUSED               bpfReason = 6
+	bpfReasonREASON_RESET                 bpfReason = 7
+	bpfReasonREASON_DROP_SUSPECT          bpfReason = 8
+	bpfReasonREASON_DROP_STRAY_ICMP       bpfReason = 9
+	bpfReasonREASON_DROP_STALE_MISS       bpfReason = 10
+	bpfReasonREASON_DROP_BAD_SENDER       bpfReason = 11
+	bpfReasonREASON_DROP_FRAGMENT         bpfReason = 12
+	bpfReasonREASON_NEIGHBOUR_ANSWERED    bpfReason = 13
+	bpfReasonREASON_NEIGHBOUR_IGNORED     bpfReason = 14
+	bpfReasonREASON_RIVAL_CLAIM           bpfReason = 15
+	bpfReasonREASON_ECHO_ANSWERED         bpfReason = 16
+	bpfReasonREASON_ECHO_REJECTED         bpfReason = 17
+	bpfReasonREASON_STEERED_TO_PEER       bpfReason = 18
+	bpfReasonREASON_NAT_OPENED            bpfReason = 19
+	bpfReasonREASON_NAT_RETURNED          bpfReason = 20
+	bpfReasonREASON_DROP_NAT_FULL         bpfReason = 21
+	bpfReasonREASON_DROP_NAT_AFTER_MISS   bpfReason = 22
+	bpfReasonREASON_FOUND_IN_CONNTRACK    bpfReason = 23
+	bpfReasonREASON_RESERVED_TTL          bpfReason = 24
+	bpfReasonREASON_WRAPPED               bpfReason = 25
+	bpfReasonREASON_UNWRAPPED             bpfReason = 26
+	bpfReasonREASON_TOO_BIG               bpfReason = 27
+	bpfReasonREASON_DROP_UNWRAPPABLE      bpfReason = 28
+	bpfReasonREASON_DROP_TUNNEL_FORGED    bpfReason = 29
+	bpfReasonREASON_DROP_TUNNEL_REPLAYED  bpfReason = 30
+	bpfReasonREASON_DROP_TUNNEL_MALFORMED bpfReason = 31
+	bpfReasonMAX_REASONS                  bpfReason = 64
 )
 
 type bpfRival struct {
@@ -276,6 +295,12 @@ type bpfSavedSysctls struct {
 	ArpAnnounce int32
 }
 
+type bpfSender struct {
+	_       structs.HostLayout
+	Latest  uint64
+	BeganAt uint64
+}
+
 type bpfService struct {
 	_           structs.HostLayout
 	Key         uint32
@@ -285,7 +310,8 @@ type bpfService struct {
 	Patient     bool
 	Translating bool
 	Redirected  bool
-	Reserved    [3]uint8
+	LocalFirst  bool
+	Reserved    [2]uint8
 	Roles       [128]uint8
 	NatPorts    [128]uint16
 	Target      bpfEndpoint
@@ -310,10 +336,10 @@ type bpfSightingTable struct {
 }
 
 type bpfStation struct {
-	_        structs.HostLayout
-	Mac      bpfMac
-	Reserved uint16
-	Address  bpfAddress
+	_         structs.HostLayout
+	Mac       bpfMac
+	TunnelMtu uint16
+	Address   bpfAddress
 }
 
 type bpfSteering struct {
@@ -330,8 +356,10 @@ type bpfTable struct {
 	NetnsCookie    uint64
 	Self           uint8
 	Translating    bool
-	Reserved       [6]uint8
+	Tunnelling     bool
+	Reserved       [5]uint8
 	NatPorts       bpfNatPorts
+	TunnelKeys     [2]bpfTunnelKey
 	VipBuckets     [64]uint8
 	ServiceBuckets [1024]uint8
 	LaneBuckets    [1024]uint8
@@ -343,14 +371,30 @@ type bpfTable struct {
 	Unlisted       bpfService
 }
 
+type bpfTunnelEnd struct {
+	_        structs.HostLayout
+	Address  bpfAddress
+	Mac      bpfMac
+	Reserved uint16
+}
+
+type bpfTunnelKey struct {
+	_      structs.HostLayout
+	Mixing [2]uint64
+	Pads   [22]uint32
+}
+
 type bpfVip struct {
 	_              structs.HostLayout
 	Address        bpfAddress
 	Link           uint8
 	Holder         bool
 	DropOtherPorts bool
-	Reserved       [5]uint8
+	Reserved       [3]uint8
+	LeastTunnelMtu uint16
+	ReplyVia       bpfStation
 	Stations       [128]bpfStation
+	BothWays       [128]bool
 }
 
 // Names of all BPF objects in the ELF.
@@ -375,9 +419,13 @@ const (
 	bpfMapSightings        = "sightings"
 	bpfMapSteerings        = "steerings"
 	bpfMapTables           = "tables"
+	bpfMapTunnelEnds       = "tunnel_ends"
+	bpfMapTunnelRecent     = "tunnel_recent"
+	bpfMapTunnelSenders    = "tunnel_senders"
 	bpfMapWalkedSyns       = "walked_syns"
 	bpfProgXdplbConnect4   = "xdplb_connect4"
 	bpfProgXdplbConnect6   = "xdplb_connect6"
+	bpfProgXdplbEgress     = "xdplb_egress"
 	bpfProgXdplbPeer4      = "xdplb_peer4"
 	bpfProgXdplbPeer6      = "xdplb_peer6"
 	bpfProgXdplbSteer      = "xdplb_steer"
@@ -434,6 +482,7 @@ type bpfSpecs struct {
 type bpfProgramSpecs struct {
 	XdplbConnect4 *ebpf.ProgramSpec `ebpf:"xdplb_connect4"`
 	XdplbConnect6 *ebpf.ProgramSpec `ebpf:"xdplb_connect6"`
+	XdplbEgress   *ebpf.ProgramSpec `ebpf:"xdplb_egress"`
 	XdplbPeer4    *ebpf.ProgramSpec `ebpf:"xdplb_peer4"`
 	XdplbPeer6    *ebpf.ProgramSpec `ebpf:"xdplb_peer6"`
 	XdplbSteer    *ebpf.ProgramSpec `ebpf:"xdplb_steer"`
@@ -445,25 +494,28 @@ type bpfProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	ActiveTable *ebpf.MapSpec `ebpf:"active_table"`
-	Backends    *ebpf.MapSpec `ebpf:"backends"`
-	Condemned   *ebpf.MapSpec `ebpf:"condemned"`
-	EchoReplies *ebpf.MapSpec `ebpf:"echo_replies"`
-	Flows       *ebpf.MapSpec `ebpf:"flows"`
-	Heirs       *ebpf.MapSpec `ebpf:"heirs"`
-	Identity    *ebpf.MapSpec `ebpf:"identity"`
-	Lease       *ebpf.MapSpec `ebpf:"lease"`
-	Memo        *ebpf.MapSpec `ebpf:"memo"`
-	Openings    *ebpf.MapSpec `ebpf:"openings"`
-	Reasons     *ebpf.MapSpec `ebpf:"reasons"`
-	RivalAcks   *ebpf.MapSpec `ebpf:"rival_acks"`
-	RivalCounts *ebpf.MapSpec `ebpf:"rival_counts"`
-	Rivals      *ebpf.MapSpec `ebpf:"rivals"`
-	RowSets     *ebpf.MapSpec `ebpf:"row_sets"`
-	Sightings   *ebpf.MapSpec `ebpf:"sightings"`
-	Steerings   *ebpf.MapSpec `ebpf:"steerings"`
-	Tables      *ebpf.MapSpec `ebpf:"tables"`
-	WalkedSyns  *ebpf.MapSpec `ebpf:"walked_syns"`
+	ActiveTable   *ebpf.MapSpec `ebpf:"active_table"`
+	Backends      *ebpf.MapSpec `ebpf:"backends"`
+	Condemned     *ebpf.MapSpec `ebpf:"condemned"`
+	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
+	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	Heirs         *ebpf.MapSpec `ebpf:"heirs"`
+	Identity      *ebpf.MapSpec `ebpf:"identity"`
+	Lease         *ebpf.MapSpec `ebpf:"lease"`
+	Memo          *ebpf.MapSpec `ebpf:"memo"`
+	Openings      *ebpf.MapSpec `ebpf:"openings"`
+	Reasons       *ebpf.MapSpec `ebpf:"reasons"`
+	RivalAcks     *ebpf.MapSpec `ebpf:"rival_acks"`
+	RivalCounts   *ebpf.MapSpec `ebpf:"rival_counts"`
+	Rivals        *ebpf.MapSpec `ebpf:"rivals"`
+	RowSets       *ebpf.MapSpec `ebpf:"row_sets"`
+	Sightings     *ebpf.MapSpec `ebpf:"sightings"`
+	Steerings     *ebpf.MapSpec `ebpf:"steerings"`
+	Tables        *ebpf.MapSpec `ebpf:"tables"`
+	TunnelEnds    *ebpf.MapSpec `ebpf:"tunnel_ends"`
+	TunnelRecent  *ebpf.MapSpec `ebpf:"tunnel_recent"`
+	TunnelSenders *ebpf.MapSpec `ebpf:"tunnel_senders"`
+	WalkedSyns    *ebpf.MapSpec `ebpf:"walked_syns"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -497,25 +549,28 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	ActiveTable *ebpf.Map `ebpf:"active_table"`
-	Backends    *ebpf.Map `ebpf:"backends"`
-	Condemned   *ebpf.Map `ebpf:"condemned"`
-	EchoReplies *ebpf.Map `ebpf:"echo_replies"`
-	Flows       *ebpf.Map `ebpf:"flows"`
-	Heirs       *ebpf.Map `ebpf:"heirs"`
-	Identity    *ebpf.Map `ebpf:"identity"`
-	Lease       *ebpf.Map `ebpf:"lease"`
-	Memo        *ebpf.Map `ebpf:"memo"`
-	Openings    *ebpf.Map `ebpf:"openings"`
-	Reasons     *ebpf.Map `ebpf:"reasons"`
-	RivalAcks   *ebpf.Map `ebpf:"rival_acks"`
-	RivalCounts *ebpf.Map `ebpf:"rival_counts"`
-	Rivals      *ebpf.Map `ebpf:"rivals"`
-	RowSets     *ebpf.Map `ebpf:"row_sets"`
-	Sightings   *ebpf.Map `ebpf:"sightings"`
-	Steerings   *ebpf.Map `ebpf:"steerings"`
-	Tables      *ebpf.Map `ebpf:"tables"`
-	WalkedSyns  *ebpf.Map `ebpf:"walked_syns"`
+	ActiveTable   *ebpf.Map `ebpf:"active_table"`
+	Backends      *ebpf.Map `ebpf:"backends"`
+	Condemned     *ebpf.Map `ebpf:"condemned"`
+	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
+	Flows         *ebpf.Map `ebpf:"flows"`
+	Heirs         *ebpf.Map `ebpf:"heirs"`
+	Identity      *ebpf.Map `ebpf:"identity"`
+	Lease         *ebpf.Map `ebpf:"lease"`
+	Memo          *ebpf.Map `ebpf:"memo"`
+	Openings      *ebpf.Map `ebpf:"openings"`
+	Reasons       *ebpf.Map `ebpf:"reasons"`
+	RivalAcks     *ebpf.Map `ebpf:"rival_acks"`
+	RivalCounts   *ebpf.Map `ebpf:"rival_counts"`
+	Rivals        *ebpf.Map `ebpf:"rivals"`
+	RowSets       *ebpf.Map `ebpf:"row_sets"`
+	Sightings     *ebpf.Map `ebpf:"sightings"`
+	Steerings     *ebpf.Map `ebpf:"steerings"`
+	Tables        *ebpf.Map `ebpf:"tables"`
+	TunnelEnds    *ebpf.Map `ebpf:"tunnel_ends"`
+	TunnelRecent  *ebpf.Map `ebpf:"tunnel_recent"`
+	TunnelSenders *ebpf.Map `ebpf:"tunnel_senders"`
+	WalkedSyns    *ebpf.Map `ebpf:"walked_syns"`
 }
 
 func (m *bpfMaps) Close() error {
@@ -538,6 +593,9 @@ func (m *bpfMaps) Close() error {
 		m.Sightings,
 		m.Steerings,
 		m.Tables,
+		m.TunnelEnds,
+		m.TunnelRecent,
+		m.TunnelSenders,
 		m.WalkedSyns,
 	)
 }
@@ -559,6 +617,7 @@ type bpfVariables struct {
 type bpfPrograms struct {
 	XdplbConnect4 *ebpf.Program `ebpf:"xdplb_connect4"`
 	XdplbConnect6 *ebpf.Program `ebpf:"xdplb_connect6"`
+	XdplbEgress   *ebpf.Program `ebpf:"xdplb_egress"`
 	XdplbPeer4    *ebpf.Program `ebpf:"xdplb_peer4"`
 	XdplbPeer6    *ebpf.Program `ebpf:"xdplb_peer6"`
 	XdplbSteer    *ebpf.Program `ebpf:"xdplb_steer"`
@@ -570,6 +629,7 @@ func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.XdplbConnect4,
 		p.XdplbConnect6,
+		p.XdplbEgress,
 		p.XdplbPeer4,
 		p.XdplbPeer6,
 		p.XdplbSteer,

@@ -20,11 +20,23 @@ const (
 	filterName         = "xdplb"
 	// The name also records that xdplb added the qdisc, and should remove it.
 	filterNameWithQdisc = "xdplb+clsact"
+	// An ingress qdisc has one list of filters for both directions, so the names must differ.
+	egressFilterName = "xdplb-egress"
 )
 
-// A filterHook is the tc ingress hook of a kernel without tcx, which came with Linux 6.6. A filter
+// A filterHook is a tc hook of a kernel without tcx, which came with Linux 6.6. A filter
 // needs no pin: it stays until it is removed.
-type filterHook struct{ ifindex table.Ifindex }
+type filterHook struct {
+	ifindex table.Ifindex
+	way     tcDirection
+}
+
+func (h filterHook) owns(filter *netlink.BpfFilter) bool {
+	if h.way == outbound {
+		return filter.Name == egressFilterName
+	}
+	return filter.Name == filterName || filter.Name == filterNameWithQdisc
+}
 
 func (h filterHook) device() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: int(h.ifindex)}}
@@ -36,10 +48,10 @@ func (h filterHook) qdisc() netlink.Qdisc {
 	}}
 }
 
-// filters lists the ingress filters in the order in which they run, and xdplb's own among them. It
+// filters lists the filters in the order in which they run, and xdplb's own among them. It
 // has two only while one takes over from the other.
 func (h filterHook) filters() (all []netlink.Filter, own []*netlink.BpfFilter, err error) {
-	if all, err = netlink.FilterList(h.device(), netlink.HANDLE_MIN_INGRESS); err != nil {
+	if all, err = netlink.FilterList(h.device(), h.way.filterParent()); err != nil {
 		return nil, nil, fmt.Errorf("list tc filters: %w", err)
 	}
 	// The list has every chain, oldest first, but a packet starts in chain 0.
@@ -48,7 +60,7 @@ func (h filterHook) filters() (all []netlink.Filter, own []*netlink.BpfFilter, e
 		return chain != nil && *chain != 0
 	})
 	for _, filter := range all {
-		if bpf, ok := filter.(*netlink.BpfFilter); ok && (bpf.Name == filterName || bpf.Name == filterNameWithQdisc) {
+		if bpf, ok := filter.(*netlink.BpfFilter); ok && h.owns(bpf) {
 			own = append(own, bpf)
 		}
 	}
@@ -87,6 +99,8 @@ func (h filterHook) set(program *ebpf.Program) error {
 		return h.remove(own)
 	case len(own) > 0:
 		return h.replace(program, own)
+	case h.way == outbound:
+		return h.addEgress(program)
 	}
 
 	switch err := netlink.QdiscAdd(h.qdisc()); {
@@ -99,6 +113,18 @@ func (h filterHook) set(program *ebpf.Program) error {
 		return errors.Join(err, netlink.QdiscDel(h.qdisc()))
 	}
 	return nil
+}
+
+// addEgress relies on the qdisc that the ingress filter is on.
+func (h filterHook) addEgress(program *ebpf.Program) error {
+	qdiscs, err := netlink.QdiscList(h.device())
+	if err != nil {
+		return fmt.Errorf("list qdiscs: %w", err)
+	}
+	if !slices.ContainsFunc(qdiscs, func(qdisc netlink.Qdisc) bool { return qdisc.Type() == "clsact" }) {
+		return errors.New("the interface has an ingress qdisc, which takes no egress filter: replace it with a clsact qdisc")
+	}
+	return h.add(program, egressFilterName)
 }
 
 // add takes the first priority that it can. Only filters of one kind and protocol can share one.
@@ -132,7 +158,7 @@ func (h filterHook) put(program *ebpf.Program, name string, priority uint16, han
 	return netlink.FilterReplace(&netlink.BpfFilter{
 		FilterAttrs: netlink.FilterAttrs{
 			LinkIndex: int(h.ifindex),
-			Parent:    netlink.HANDLE_MIN_INGRESS,
+			Parent:    h.way.filterParent(),
 			Handle:    handle,
 			Priority:  priority,
 			Protocol:  unix.ETH_P_ALL,
@@ -167,7 +193,8 @@ func (h filterHook) remove(own []*netlink.BpfFilter) error {
 func (filterHook) repin() error { return nil }
 func (filterHook) close()       {}
 
-func removeFiltersExcept(keep []table.Ifindex) error {
+// removeFiltersExcept takes the directions in order. The qdisc goes with the ingress filter, if that is the last.
+func removeFiltersExcept(keep []table.Ifindex, ways ...tcDirection) error {
 	devices, err := rtnetlink.Links()
 	if err != nil {
 		return err
@@ -175,7 +202,9 @@ func removeFiltersExcept(keep []table.Ifindex) error {
 	var errs []error
 	for _, device := range devices {
 		if ifindex := table.Ifindex(device.Attrs().Index); !slices.Contains(keep, ifindex) {
-			errs = append(errs, filterHook{ifindex}.set(nil))
+			for _, way := range ways {
+				errs = append(errs, filterHook{ifindex, way}.set(nil))
+			}
 		}
 	}
 	return errors.Join(errs...)

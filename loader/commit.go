@@ -37,7 +37,8 @@ func (c *committer) Commit(t table.Table) error {
 	if err != nil {
 		return err
 	}
-	next := &bpfTable{NetnsCookie: c.netnsCookie}
+	// Generic XDP and tc each read the flag for one packet, and would both pass it if it fell in between.
+	next := &bpfTable{NetnsCookie: c.netnsCookie, Tunnelling: live.raw.Tunnelling || t.Tunnels()}
 	if err := nextLayout.encode(t, next); err != nil {
 		return err
 	}

@@ -45,6 +45,14 @@ var reasonNames = [...]Reason{
 	bpfReasonREASON_DROP_NAT_AFTER_MISS: "drop_nat_after_miss",
 	bpfReasonREASON_FOUND_IN_CONNTRACK:  "found_in_conntrack",
 	bpfReasonREASON_RESERVED_TTL:        "reserved_ttl",
+
+	bpfReasonREASON_WRAPPED:               "wrapped",
+	bpfReasonREASON_UNWRAPPED:             "unwrapped",
+	bpfReasonREASON_TOO_BIG:               "too_big",
+	bpfReasonREASON_DROP_UNWRAPPABLE:      "drop_unwrappable",
+	bpfReasonREASON_DROP_TUNNEL_FORGED:    "drop_tunnel_forged",
+	bpfReasonREASON_DROP_TUNNEL_REPLAYED:  "drop_tunnel_replayed",
+	bpfReasonREASON_DROP_TUNNEL_MALFORMED: "drop_tunnel_malformed",
 }
 
 // Counters are the dataplane's totals over all CPUs, since its pins were made.

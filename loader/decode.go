@@ -9,6 +9,9 @@ import (
 // decode is the inverse of encode. Lists come back ordered by their keys.
 func (l layout) decode(raw *bpfTable) table.Table {
 	t := table.Table{Self: l.nodes[int(raw.Self)%len(l.nodes)], NATPorts: raw.NatPorts.decode()}
+	for i, key := range raw.TunnelKeys {
+		t.TunnelKeys[i] = key.decode()
+	}
 	for _, i := range sortedEntries(l.links, func(a, b table.Ifindex) int { return int(a - b) }) {
 		link := &raw.Links[i]
 		t.Links = append(t.Links, table.Link{Index: l.links[i], MAC: link.Mac.decode(), IPv4: link.Ipv4.decode(), IPv6: link.Ipv6.decode()})
@@ -23,15 +26,23 @@ func (l layout) decode(raw *bpfTable) table.Table {
 	return t
 }
 
+func (k *bpfTunnelKey) decode() table.TunnelKey {
+	return table.TunnelKey{Mixing: k.Mixing, Pads: k.Pads}
+}
+
 func (l layout) decodeVIP(raw *bpfTable, index int, nodes []int) table.VIP {
 	entry := &raw.Vips[index]
 	vip := table.VIP{Address: l.vips[index], Holder: entry.Holder, DropOtherPorts: entry.DropOtherPorts}
+	vip.ReplyVia = table.Tunnel{Address: entry.ReplyVia.Address.decode(), MAC: entry.ReplyVia.Mac.decode(), MTU: table.MTU(entry.ReplyVia.TunnelMtu)}
 	if int(entry.Link) < len(l.links) {
 		vip.Link = l.links[entry.Link]
 	}
 	for _, node := range nodes {
 		if station := entry.Stations[node]; station != (bpfStation{}) {
-			vip.Stations = append(vip.Stations, table.Station{Member: l.nodes[node], Address: station.Address.decode(), MAC: station.Mac.decode()})
+			vip.Stations = append(vip.Stations, table.Station{
+				Member: l.nodes[node], Address: station.Address.decode(), MAC: station.Mac.decode(),
+				TunnelMTU: table.MTU(station.TunnelMtu), BothWays: entry.BothWays[node],
+			})
 		}
 	}
 	for _, i := range sortedEntries(l.services, netip.AddrPort.Compare) {
@@ -51,6 +62,7 @@ func (l layout) decodeService(raw *bpfService, nodes []int) table.Service {
 		Accepting:   raw.Accepting,
 		Patient:     raw.Patient,
 		Translating: raw.Translating,
+		LocalFirst:  raw.LocalFirst,
 	}
 	for _, node := range nodes {
 		if roles := table.Roles(raw.Roles[node]); roles != 0 {

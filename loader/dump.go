@@ -64,13 +64,16 @@ type VIPDump struct {
 	Holder    bool          `json:"holder"`
 	Yielded   bool          `json:"yielded"` // to a rival, whatever Holder says
 	Stations  []StationDump `json:"stations"`
+	ReplyVia  table.Tunnel  `json:"replyVia,omitzero"`
 }
 
 // A StationDump is a table.Station.
 type StationDump struct {
-	Member  table.MemberID `json:"member"`
-	Address netip.Addr     `json:"address"`
-	MAC     table.MAC      `json:"mac"`
+	Member    table.MemberID `json:"member"`
+	Address   netip.Addr     `json:"address"`
+	MAC       table.MAC      `json:"mac"`
+	TunnelMTU table.MTU      `json:"tunnelMTU,omitempty"`
+	BothWays  bool           `json:"bothWays,omitempty"`
 }
 
 // Dump decodes every map. The services' rows, which are large, are included only on request.
@@ -101,7 +104,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 			dump.Rivals = append(dump.Rivals, RivalDump{vip.Address, rival})
 		}
 		stations := each(vip.Stations, func(station table.Station) StationDump { return StationDump(station) })
-		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations}
+		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations, vip.ReplyVia}
 	})
 
 	var errs [10]error

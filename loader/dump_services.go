@@ -17,6 +17,7 @@ type ServiceDump struct {
 	Redirected bool             `json:"redirected"`
 	Accepting  bool             `json:"accepting"`
 	Patient    bool             `json:"patient"`
+	LocalFirst bool             `json:"localFirst,omitempty"`
 	Backends   []BackendDump    `json:"backends"`
 	Peers      []netip.AddrPort `json:"peers"`
 	// Rows has each slot's backends, first choice first.
@@ -47,7 +48,7 @@ func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump,
 
 			dump := ServiceDump{
 				VIP: vip.Address, Port: service.Port, Name: service.Name, Target: service.Target,
-				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient,
+				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient, LocalFirst: service.LocalFirst,
 				Backends: live.shares(service.Backends, raw, rows),
 				Peers:    append([]netip.AddrPort{}, service.Peers...),
 			}

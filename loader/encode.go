@@ -14,6 +14,9 @@ const noLink = 0xff
 // encode fills in all of a zeroed table but its services' row sets and lanes.
 func (l layout) encode(t table.Table, raw *bpfTable) error {
 	raw.Self, raw.NatPorts = uint8(max(l.nodes.index(t.Self), 0)), encodePorts(t.NATPorts)
+	for i, key := range t.TunnelKeys {
+		raw.TunnelKeys[i] = bpfTunnelKey{Mixing: key.Mixing, Pads: key.Pads}
+	}
 	for _, link := range t.Links {
 		raw.Links[l.links.index(link.Index)] = bpfLink{
 			Ifindex: uint32(link.Index),
@@ -55,8 +58,11 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 		if node < 0 {
 			return fmt.Errorf("station %s is not a member", station.Member)
 		}
-		entry.Stations[node] = bpfStation{Mac: encodeMAC(station.MAC), Address: encodeAddress(station.Address)}
+		entry.Stations[node] = bpfStation{Mac: encodeMAC(station.MAC), Address: encodeAddress(station.Address), TunnelMtu: uint16(station.TunnelMTU)}
+		entry.BothWays[node] = station.BothWays
 	}
+	entry.LeastTunnelMtu = uint16(vip.LeastTunnelMTU())
+	entry.ReplyVia = bpfStation{Mac: encodeMAC(vip.ReplyVia.MAC), Address: encodeAddress(vip.ReplyVia.Address), TunnelMtu: uint16(vip.ReplyVia.MTU)}
 
 	for _, service := range vip.Services {
 		if err := checkFamilies(vip.Address, service); err != nil {
@@ -71,6 +77,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 			Patient:     service.Patient,
 			Translating: service.Translating,
 			Redirected:  service.Redirected,
+			LocalFirst:  service.LocalFirst,
 			Steered:     service.Target != dialled,
 			Target:      encodeEndpoint(service.Target),
 			PeerCount:   uint32(min(len(service.Peers), len(encoded.Peers))),

@@ -87,7 +87,7 @@ func tcxPrograms(ifindex table.Ifindex) (programs []ForeignProgram, err error) {
 }
 
 func ingressFilters(ifindex table.Ifindex) (programs []ForeignProgram, err error) {
-	filters, _, err := filterHook{ifindex}.filters()
+	filters, _, err := filterHook{ifindex, inbound}.filters()
 	if err != nil {
 		return nil, err
 	}

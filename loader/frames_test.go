@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"encoding/binary"
 	"net/netip"
 	"slices"
 
@@ -78,6 +79,7 @@ type packet struct {
 
 	syn, ack, rst, fin bool
 	seq, ackSeq        uint32
+	mss                uint16
 	icmp               [2]uint8 // type and code
 	payload            []byte
 
@@ -196,17 +198,22 @@ func (p packet) transport(ip gopacket.NetworkLayer) gopacket.Payload {
 	}
 	switch p.protocol {
 	case layers.IPProtocolICMPv4:
-		// The layer includes the four bytes after the checksum, which are zero in every test.
-		return serialize(&layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(p.icmp[0], p.icmp[1])}, gopacket.Payload(p.payload[4:]))
+		// The layer includes the four bytes after the checksum, of which only an MTU is ever set.
+		icmp := &layers.ICMPv4{TypeCode: layers.CreateICMPv4TypeCode(p.icmp[0], p.icmp[1]), Seq: binary.BigEndian.Uint16(p.payload[2:])}
+		return serialize(icmp, gopacket.Payload(p.payload[4:]))
 	case layers.IPProtocolICMPv6:
 		header = &layers.ICMPv6{TypeCode: layers.CreateICMPv6TypeCode(p.icmp[0], p.icmp[1])}
 	case layers.IPProtocolUDP:
 		header = &layers.UDP{SrcPort: layers.UDPPort(p.from.Port()), DstPort: layers.UDPPort(p.to.Port())}
 	default:
-		header = &layers.TCP{
+		tcp := &layers.TCP{
 			SrcPort: layers.TCPPort(p.from.Port()), DstPort: layers.TCPPort(p.to.Port()),
 			SYN: p.syn, ACK: p.ack, RST: p.rst, FIN: p.fin, Seq: p.seq, Ack: p.ackSeq, Window: 1000,
 		}
+		if p.mss != 0 {
+			tcp.Options = []layers.TCPOption{{OptionType: layers.TCPOptionKindMSS, OptionData: binary.BigEndian.AppendUint16(nil, p.mss)}}
+		}
+		header = tcp
 	}
 	if err := header.SetNetworkLayerForChecksum(ip); err != nil {
 		panic(err)

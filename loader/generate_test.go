@@ -31,6 +31,7 @@ func (d dice) member() byte {
 // view returns one member's table, with a VIP of each family and no services yet.
 func view(self byte, ports table.NATPorts) table.Table {
 	t := ipv4.table()
+	t.TunnelKeys = tunnelKeys
 	t.Self, t.NATPorts, t.VIPs = member(self), ports, append(t.VIPs, ipv6.table().VIPs...)
 	t.Links[0].MAC, t.Links[0].IPv4, t.Links[0].IPv6 = mac(self), ipv4.address(self), ipv6.address(self)
 	return t
@@ -49,7 +50,15 @@ func (d dice) table(self byte, ports table.NATPorts) table.Table {
 			backends = append(backends, table.Backend{Member: member(host), Roles: role, NATPort: table.FirstNATPort})
 		}
 	}
+	tunnels := rapid.Bool().Draw(d.T, "tunnels")
 	for i, f := range families {
+		for _, backend := range backends {
+			if host := backend.Member.As4()[3]; tunnels && host != self && backend.Roles&table.NAT == 0 {
+				station := &t.VIPs[i].Stations[host-hostSelf]
+				// The narrow one fits only some of the frames that are drawn.
+				station.Address, station.TunnelMTU = pick(d, "outer family", families...).address(host), pick[table.MTU](d, "MTU", 1448, 0, 70)
+			}
+		}
 		t.VIPs[i].Holder = !d.rarely("not the holder")
 		for _, port := range []uint16{listeningPort, closedPort} {
 			if d.rarely("unlisted") {
@@ -58,7 +67,7 @@ func (d dice) table(self byte, ports table.NATPorts) table.Table {
 			t.VIPs[i].Services = append(t.VIPs[i].Services, table.Service{
 				Port: port, Backends: backends, Translating: ports != (table.NATPorts{}),
 				Target:    pick(d, "target", f.endpoint(hostVIP, port), f.endpoint(hostSelf, listeningPort), f.endpoint(hostSelf, closedPort)),
-				Accepting: rapid.Bool().Draw(d.T, "accepting"), Patient: rapid.Bool().Draw(d.T, "patient"),
+				Accepting: rapid.Bool().Draw(d.T, "accepting"), Patient: rapid.Bool().Draw(d.T, "patient"), LocalFirst: d.rarely("local first"),
 			})
 		}
 	}
@@ -73,7 +82,9 @@ func (d dice) lease() Lease {
 func (d dice) frame(self byte, flows []Flow) []byte {
 	f := pick(d, "family", families...)
 	var frame []byte
-	switch kind := pick(d, "kind", "segment", "flow", "segment", "error", "control", "neighbour", "flow"); {
+	switch kind := pick(d, "kind", "segment", "flow", "segment", "error", "control", "neighbour", "flow", "wrapped", "wrapped"); {
+	case kind == "wrapped":
+		frame = d.wrapped(f, self, flows)
 	case kind == "neighbour" && f == ipv4:
 		frame = arpFrame(pick[uint16](d, "operation", layers.ARPRequest, layers.ARPReply), pick(d, "asker", hostRouter, d.member()),
 			pick(d, "sender", f.address(hostRouter), f.address(hostVIP), netip.IPv4Unspecified()),
@@ -107,6 +118,8 @@ func (d dice) connection(f family, kind string, flows []Flow) packet {
 		p.from, p.payload = netip.AddrPortFrom(f.prober(), controlPort), d.echo().bytes()
 	case d.rarely("for a node"):
 		p.to = f.endpoint(d.member(), p.to.Port())
+	case d.rarely("reply probe"):
+		p.from, p.to, p.payload = p.to, f.endpoint(d.member(), gossipPort), d.echo().bytes()
 	}
 	if kind == "error" {
 		about := p
@@ -115,6 +128,29 @@ func (d dice) connection(f family, kind string, flows []Flow) packet {
 	}
 	p.ttl = pick(d, "TTL", 64, rapid.Uint8Range(markRouted-1, markMiss+16).Draw(d.T, "mark"), markTry, markMiss, 255)
 	return p
+}
+
+// wrapped draws a frame for a member that has come through the tunnel. Its stamp is often an earlier one's.
+func (d dice) wrapped(f family, self byte, flows []Flow) []byte {
+	p, kind := d.connection(f, pick(d, "inner kind", "segment", "segment", "flow", "error"), flows), uint8(wrappedStep)
+	if d.rarely("reply") {
+		p.from, p.to, kind = p.to, p.from, wrappedReply
+	} else if !d.rarely("any TTL") {
+		p.ttl = pick[uint8](d, "wrapped mark", markTry, markMiss, markTry+8, markMiss+1)
+	}
+	if d.rarely("disguised") {
+		p = d.disguise(p)
+	}
+	outer, frame := pick(d, "outer family", families...), p.bytes()
+	e := envelope{
+		kind: kind, fromMAC: pick(d, "previous hop", mac(hostRouter), mac(d.member()), mac(hostRouter), broadcast), toMAC: mac(self),
+		from: outer.address(d.member()), to: outer.address(pick(d, "outer destination", self, self, self, hostVIP)),
+		stamp: stamp{pick[uint16](d, "serial", 0, 1), pick[uint32](d, "sender", 1, 2), pick[uint32](d, "epoch", 5, 5, 6, 7)},
+	}
+	for range pick(d, "envelopes", 1, 1, 1, 1, 2, 1) {
+		frame = e.around(frame, pick(d, "key", tunnelKeys[0], tunnelKeys[1], tunnelKeys[0], strangerKey, table.TunnelKey{}, tunnelKeys[0]))
+	}
+	return frame
 }
 
 func (d dice) echo() echo {

@@ -64,7 +64,7 @@ func TestGettingAheadPinsTheNewLinkBeforeItDetachesTheOld(t *testing.T) {
 
 func TestFilterInAnotherChainDoesNotPrecede(t *testing.T) {
 	n := newNode(t, true)
-	check(t, netlink.QdiscAdd(filterHook{n.ifindex}.qdisc()))
+	check(t, netlink.QdiscAdd(filterHook{n.ifindex, inbound}.qdisc()))
 	check(t, netlink.FilterAdd(&netlink.BpfFilter{
 		FilterAttrs: netlink.FilterAttrs{
 			LinkIndex: int(n.ifindex), Parent: netlink.HANDLE_MIN_INGRESS, Chain: new(uint32(7)), Priority: 1, Protocol: unix.ETH_P_ALL,

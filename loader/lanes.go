@@ -11,19 +11,20 @@ func (l layout) encodeLanes(raw *bpfTable) (err error) {
 			continue
 		}
 		lane, service := &raw.Lanes[i], &raw.Services[i]
-		vip := &raw.Vips[serviceKey(service.Key).vip()]
+		lane.Vip = uint8(serviceKey(service.Key).vip())
+		vip := &raw.Vips[lane.Vip]
 		lane.VipPrefix, lane.VipFold = addressPrefix(dialled.Addr()), foldAddress(dialled.Addr())
 		lane.Port, lane.Link, lane.RowSet = swapPort(dialled.Port()), vip.Link, service.RowSet
 		hashes[i] = lane.VipFold*hashFold + uint64(lane.Port)
 
 		// A lane without nodes leaves its packets to the full path, where those under NAT find their flows.
-		if vip.Link == noLink || service.Translating {
+		if vip.Link == noLink || service.Translating || service.LocalFirst {
 			continue
 		}
-		lane.Self = newLaneNode(raw.Links[vip.Link].Mac, 0)
+		lane.Self = newLaneNode(bpfStation{Mac: raw.Links[vip.Link].Mac}, 0)
 		for node, roles := range service.Roles {
 			if node != int(raw.Self) {
-				lane.Nodes[node] = newLaneNode(vip.Stations[node].Mac, table.Roles(roles))
+				lane.Nodes[node] = newLaneNode(vip.Stations[node], table.Roles(roles))
 			}
 		}
 	}
@@ -31,11 +32,22 @@ func (l layout) encodeLanes(raw *bpfTable) (err error) {
 	return err
 }
 
-func newLaneNode(mac bpfMac, roles table.Roles) bpfLaneNode {
+func newLaneNode(at bpfStation, roles table.Roles) bpfLaneNode {
+	wayFor := func(role table.Roles) bpfLaneWay {
+		switch {
+		case roles&role == 0:
+			return bpfLaneWayLANE_CLOSED
+		case at.TunnelMtu == 0:
+			return bpfLaneWayLANE_BARE
+		default:
+			return bpfLaneWayLANE_WRAPPED
+		}
+	}
+	mac := at.Mac
 	return bpfLaneNode{
 		MacHead: uint32(mac.Word[0]) | uint32(mac.Word[1])<<16,
 		MacTail: mac.Word[2],
-		Ready:   roles&table.Ready != 0,
-		Live:    roles&table.Live != 0,
+		Ready:   uint8(wayFor(table.Ready)),
+		Live:    uint8(wayFor(table.Live)),
 	}
 }

@@ -19,6 +19,9 @@ func (l *liveTable) table() table.Table { return l.decode(l.raw) }
 // Table returns the table that the dataplane is using.
 func (d *Dataplane) Table() table.Table { return d.live.Load().table() }
 
+// TunnelKey returns the one with which the dataplane tags what it wraps.
+func (d *Dataplane) TunnelKey() table.TunnelKey { return d.live.Load().raw.TunnelKeys[0].decode() }
+
 // readLive reads the table that is in use, which an agent in another process may be replacing.
 func (d *Dataplane) readLive() error {
 	raw := new(bpfTable)

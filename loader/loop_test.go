@@ -57,6 +57,9 @@ func (f *fabric) carry(t reporter, first []byte) (sent [][]byte) {
 			if v != transmit {
 				continue
 			}
+			if self, router := mac(hostSelf+byte(i)), mac(hostRouter); receiverOf(output) == self && senderOf(output) == (table.MAC{}) {
+				output = slices.Concat(router[:], self[:], output[12:]) // The host routes an unwrapped reply.
+			}
 			sent, queue = append(sent, output), append(queue, output)
 			askedOfAll := isGroup(receiver) && slices.Equal(frame, first) && isAboutNeighbours(frame)
 			switch self := mac(hostSelf + byte(i)); {

@@ -139,7 +139,7 @@ func (d *Dataplane) downgrade() error {
 	if err != nil {
 		return err
 	}
-	if err := d.claims.lowerAcknowledgedFlags(); err != nil {
+	if err := errors.Join(d.detachEgress(), d.claims.lowerAcknowledgedFlags()); err != nil {
 		return err
 	}
 	released, err := down.run(d.maps.set())

@@ -17,20 +17,21 @@ const (
 	mix2   = 0x94d049bb133111eb
 )
 
-func modelSlot(client, vip netip.AddrPort) int {
-	fold := func(address netip.Addr) uint64 {
-		raw := address.AsSlice()
-		if len(raw) == 4 {
-			return uint64(binary.LittleEndian.Uint32(raw))
-		}
-		prefix := binary.LittleEndian.Uint64(raw) * golden
-		return (prefix ^ prefix>>32) + binary.LittleEndian.Uint64(raw[8:])
+func modelFold(address netip.Addr) uint64 {
+	raw := address.AsSlice()
+	if len(raw) == 4 {
+		return uint64(binary.LittleEndian.Uint32(raw))
 	}
+	prefix := binary.LittleEndian.Uint64(raw) * golden
+	return (prefix ^ prefix>>32) + binary.LittleEndian.Uint64(raw[8:])
+}
+
+func modelSlot(client, vip netip.AddrPort) int {
 	var ports [8]byte
 	binary.BigEndian.PutUint16(ports[4:], client.Port())
 	binary.BigEndian.PutUint16(ports[6:], vip.Port())
 
-	hash := ((fold(client.Addr()) ^ binary.LittleEndian.Uint64(ports[:])) + fold(vip.Addr())*golden) * mix1
+	hash := ((modelFold(client.Addr()) ^ binary.LittleEndian.Uint64(ports[:])) + modelFold(vip.Addr())*golden) * mix1
 	return int((hash ^ hash>>32) * mix2 >> 50)
 }
 

@@ -19,7 +19,9 @@ type model struct {
 	records   records
 	flows     []*modelFlow
 	condemned map[ends]table.Position
-	// output is what the real program made of the frame. Only NAT's port, which is its choice, is read from it.
+	replays   replays
+	underTC   bool
+	// output is what the real program made of the frame. Only its own choices are read from it, such as NAT's port.
 	output []byte
 }
 
@@ -43,9 +45,11 @@ func (m *model) isVIP(address netip.Addr) bool {
 	return found
 }
 
-func (m *model) isLocal(address netip.Addr) bool {
-	return m.isVIP(address) || address == m.link().IPv4 || address == m.link().IPv6
+func (m *model) isOwn(address netip.Addr) bool {
+	return address == m.link().IPv4 || address == m.link().IPv6
 }
+
+func (m *model) isLocal(address netip.Addr) bool { return m.isVIP(address) || m.isOwn(address) }
 
 func (m *model) service(at netip.AddrPort) (table.Service, bool) {
 	vip, _ := m.table.VIP(at.Addr())
@@ -58,6 +62,14 @@ func (m *model) station(vip netip.Addr, host byte) table.Station {
 }
 
 func (m *model) handle(frame []byte) effect {
+	e, header, wrapped := readEnvelope(frame)
+	if !wrapped || e.toMAC != m.link().MAC || !m.isOwn(e.to) || e.kind == wrappedReply && !m.underTC {
+		return m.handleBare(frame)
+	}
+	return m.unwrap(e, header)
+}
+
+func (m *model) handleBare(frame []byte) effect {
 	if layers.EthernetType(binary.BigEndian.Uint16(frame[12:])) == layers.EthernetTypeARP {
 		return m.handleARP(frame)
 	}
@@ -79,6 +91,8 @@ func (m *model) handle(frame []byte) effect {
 		return translated
 	}
 	switch {
+	case m.isOwn(ip.destination) && m.isVIP(ip.source) && ip.protocol == layers.IPProtocolTCP && c.local.Port() == gossipPort:
+		return m.recordEcho(frame, c.body+20)
 	case !m.isVIP(ip.destination):
 		return unchanged(pass, frame)
 	case c.isMiss() && c.isSegment() && ip.source == ip.family.prober():
@@ -171,6 +185,9 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 	condemned := m.isCondemned(c)
 	reset := unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
 
+	if takes, _ := m.takes(c, 0); takes && service.LocalFirst && from == 0 {
+		return taken(c).sentTo(self, c)
+	}
 	for step := from; step < 16; step++ {
 		if step%8 >= len(row) || backends[row[step%8]].Roles&wanted[step/8] == 0 {
 			continue
@@ -185,7 +202,7 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, from 
 		case c.opens() && backends[host].Roles&table.NAT != 0:
 			return m.openFlow(c, host, backends[host].NATPort)
 		default:
-			return transmitted(c.sent(m.link().MAC, m.station(c.destination, host).MAC, markTry+uint8(step))).sentTo(host, c)
+			return m.sendTry(c, host, step)
 		}
 	}
 

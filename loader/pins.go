@@ -194,7 +194,7 @@ func pinMap(m *ebpf.Map, path string) error {
 // Remove detaches and deletes a pinned dataplane of any layout. It is no error if there is none.
 func Remove(pins Pins) error {
 	paths, err := filepath.Glob(filepath.Join(pins.links(), "*"))
-	errs := []error{err, removeFiltersExcept(nil)}
+	errs := []error{err, removeFiltersExcept(nil, outbound, inbound)}
 	for _, path := range paths {
 		errs = append(errs, removePinnedLink(path))
 	}

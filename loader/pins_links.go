@@ -38,9 +38,9 @@ func (at *attacher) PinnedMode(ifindex table.Ifindex) Mode {
 	at.mutex.Lock()
 	defer at.mutex.Unlock()
 
-	tc, _ := filterHook{ifindex}.program()
+	tc, _ := filterHook{ifindex, inbound}.program()
 	for _, pin := range at.pinnedInterfaceLinks() {
-		if pin.ifindex != ifindex {
+		if pin.ifindex != ifindex || pin.mode == egressPin {
 			continue
 		}
 		if id := pinnedProgram(pin.path); id != 0 && pin.mode != TC {

@@ -35,8 +35,9 @@ const (
 var ingressPrograms = []string{bpfProgXdplbXdp, bpfProgXdplbTc}
 
 var verdicts = map[string]map[int32]verdict{
-	bpfProgXdplbXdp: {1: drop, 2: pass, 3: transmit},
-	bpfProgXdplbTc:  {-1: pass, 2: drop, 7: transmit},
+	bpfProgXdplbXdp:    {1: drop, 2: pass, 3: transmit},
+	bpfProgXdplbTc:     {-1: pass, 2: drop, 7: transmit},
+	bpfProgXdplbEgress: {-1: pass, 2: drop, 7: transmit},
 }
 
 // An effect is all that a program did with a frame.

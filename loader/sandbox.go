@@ -63,8 +63,8 @@ func (d *Dataplane) copyFlow(to *Dataplane, client, service netip.AddrPort) erro
 
 // Run gives the program a frame. It returns the frame that was transmitted, or nil.
 func (s *Sandbox) Run(frame []byte) (transmitted []byte, err error) {
-	const xdpTX = 3
-	options := ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame))}
+	const xdpTX, roomToWrap = 3, 128
+	options := ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame)+roomToWrap)}
 	verdict, err := s.program.Run(&options)
 	if err != nil {
 		return nil, fmt.Errorf("run the program: %w", err)

@@ -19,22 +19,23 @@ var haveTCX = sync.OnceValue(func() bool {
 	return err == nil
 })
 
-// A tcxHook is the tc ingress hook since Linux 6.6. Its programs run before all tc filters.
+// A tcxHook is a tc hook since Linux 6.6. Its programs run before all tc filters.
 type tcxHook struct {
 	*linkHook
 	ifindex table.Ifindex
+	way     tcDirection
 }
 
-func (at *attacher) newTCXHook(name string, ifindex table.Ifindex) tcxHook {
+func (at *attacher) newTCXHook(name string, ifindex table.Ifindex, way tcDirection) tcxHook {
 	attach := func(program *ebpf.Program) (link.Link, error) {
-		return link.AttachTCX(link.TCXOptions{Program: program, Interface: int(ifindex), Attach: ebpf.AttachTCXIngress, Anchor: link.Head()})
+		return link.AttachTCX(link.TCXOptions{Program: program, Interface: int(ifindex), Attach: way.attachType(), Anchor: link.Head()})
 	}
-	return tcxHook{at.newLinkHook(name, attach), ifindex}
+	return tcxHook{at.newLinkHook(name, attach), ifindex, way}
 }
 
 func (h tcxHook) place() place {
 	own, _ := h.program()
-	line, err := link.QueryPrograms(link.QueryOptions{Target: int(h.ifindex), Attach: ebpf.AttachTCXIngress})
+	line, err := link.QueryPrograms(link.QueryOptions{Target: int(h.ifindex), Attach: h.way.attachType()})
 	if own == 0 || err != nil || len(line.Programs) == 0 || line.Programs[0].ID == own {
 		return firstInLine
 	}

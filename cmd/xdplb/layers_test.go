@@ -13,7 +13,7 @@ var layers = [][]string{
 	{"loader/table", "internal/handshake", "internal/kernel"},
 	{"loader/rtnetlink", "loader/sockdiag", "internal/nic"},
 	{"loader"},
-	{"control/*", "internal/attachmode", "internal/duplicates", "internal/netfilter", "internal/relay", "internal/selftest", "internal/signs"},
+	{"control/*", "internal/attachmode", "internal/duplicates", "internal/netfilter", "internal/relay", "internal/selftest", "internal/signs", "internal/tunnel"},
 	{"internal/agent"},
 	{"internal/reconcile", "internal/advertise"},
 	{"internal/source"},

@@ -53,7 +53,9 @@ type VIP struct {
 	Announce   bool
 	OnConflict OnConflict
 	OtherPorts OtherPorts
-	Services   []Service // at least one
+	// PreferLocal has a Ready member keep the new connections that a router sends it.
+	PreferLocal bool
+	Services    []Service // at least one
 }
 
 // Service is a TCP port of a VIP that is spread over backends.
@@ -147,6 +149,7 @@ type Forwarding string
 const (
 	ForwardingAuto   Forwarding = "auto"
 	ForwardingDirect Forwarding = "direct"
+	ForwardingTunnel Forwarding = "tunnel"
 	ForwardingNAT    Forwarding = "nat"
 	ForwardingNone   Forwarding = "none" // failover only: the holder serves everything
 )

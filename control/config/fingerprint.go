@@ -12,10 +12,10 @@ const fingerprintSize = 4 // bytes: enough to show a difference that nobody is h
 
 // Fingerprint returns eight hex digits that are the same on nodes whose shared settings agree: the timers and each
 // VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress and the order of lists do not count.
-// It equals ReleasedFingerprint unless the config lists backends, drops other ports, or changes rise or fall.
+// It equals ReleasedFingerprint unless the config uses a key which that leaves out.
 func (c Config) Fingerprint() string { return c.fingerprintWith(VIP.Fingerprint) }
 
-// ReleasedFingerprint is the fingerprint as the first release computes it, without backends, otherPorts, rise and fall.
+// ReleasedFingerprint is the fingerprint as the first release computes it, without backends, otherPorts, preferLocal, rise and fall.
 // That release warns of any member whose digits differ from its own, so these are the ones to show it.
 func (c Config) ReleasedFingerprint() string {
 	return c.fingerprintWith(func(v VIP) string { return digest(v.releasedFacts()) })
@@ -46,6 +46,9 @@ func (v VIP) releasedFacts() []string {
 func (v VIP) laterFacts() (facts []string) {
 	if v.OtherPorts == OtherPortsDrop {
 		facts = append(facts, "other ports dropped")
+	}
+	if v.PreferLocal {
+		facts = append(facts, "local preferred")
 	}
 	for _, s := range v.Services {
 		if rise, fall := s.Check.Thresholds(); rise != defaultRise || fall != defaultFall {

@@ -20,7 +20,7 @@ var (
 		"keyFile", "interface", "attach", "priority", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "vips",
 	}}
 	vipSection = section{"in an entry of vips", "address: 10.0.0.10", []string{
-		"address", "interface", "forwarding", "announce", "onConflict", "otherPorts", "services",
+		"address", "interface", "forwarding", "announce", "onConflict", "otherPorts", "preferLocal", "services",
 	}}
 	serviceSection = section{"in an entry of services", "port: 6443", []string{
 		"name", "port", "targetPort", "check", "backends",

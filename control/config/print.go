@@ -22,13 +22,14 @@ type (
 		VIPs           []printedVIP `json:"vips"                yaml:"vips"`
 	}
 	printedVIP struct {
-		Address    string           `json:"address"             yaml:"address"`
-		Interface  string           `json:"interface,omitempty" yaml:"interface,omitempty"`
-		Forwarding Forwarding       `json:"forwarding"          yaml:"forwarding"`
-		Announce   bool             `json:"announce"            yaml:"announce"`
-		OnConflict OnConflict       `json:"onConflict"          yaml:"onConflict"`
-		OtherPorts OtherPorts       `json:"otherPorts,omitempty" yaml:"otherPorts,omitempty"`
-		Services   []printedService `json:"services"            yaml:"services"`
+		Address     string           `json:"address"             yaml:"address"`
+		Interface   string           `json:"interface,omitempty" yaml:"interface,omitempty"`
+		Forwarding  Forwarding       `json:"forwarding"          yaml:"forwarding"`
+		Announce    bool             `json:"announce"            yaml:"announce"`
+		OnConflict  OnConflict       `json:"onConflict"          yaml:"onConflict"`
+		OtherPorts  OtherPorts       `json:"otherPorts,omitempty" yaml:"otherPorts,omitempty"`
+		PreferLocal bool             `json:"preferLocal,omitempty" yaml:"preferLocal,omitempty"`
+		Services    []printedService `json:"services"            yaml:"services"`
 	}
 	printedService struct {
 		Name       string       `json:"name"       yaml:"name"`
@@ -96,11 +97,12 @@ func (c Config) printed() printedConfig {
 
 func (v VIP) printed() printedVIP {
 	printed := printedVIP{
-		Address:    v.Address.String(),
-		Interface:  v.Interface,
-		Forwarding: v.Forwarding,
-		Announce:   v.Announce,
-		OnConflict: v.OnConflict,
+		Address:     v.Address.String(),
+		Interface:   v.Interface,
+		Forwarding:  v.Forwarding,
+		Announce:    v.Announce,
+		OnConflict:  v.OnConflict,
+		PreferLocal: v.PreferLocal,
 	}
 	// The default is left out, so that versions without the key can load the file.
 	if v.OtherPorts != OtherPortsHolder {

@@ -76,12 +76,16 @@ func indexOfVIP(vips []VIP, address netip.Addr) int {
 
 func (d *decoder) vip(f fields, cfg Config) VIP {
 	vip := VIP{
-		Address:    d.vipAddress(f["address"]),
-		Interface:  d.interfaceName(f["interface"], cfg.Interface),
-		Forwarding: choice(d, f["forwarding"], ForwardingAuto, ForwardingDirect, ForwardingNAT, ForwardingNone),
-		Announce:   d.boolean(f["announce"], true),
-		OnConflict: choice(d, f["onConflict"], ConflictWait, ConflictClaim),
-		OtherPorts: choice(d, f["otherPorts"], OtherPortsHolder, OtherPortsDrop),
+		Address:     d.vipAddress(f["address"]),
+		Interface:   d.interfaceName(f["interface"], cfg.Interface),
+		Forwarding:  choice(d, f["forwarding"], ForwardingAuto, ForwardingDirect, ForwardingTunnel, ForwardingNAT, ForwardingNone),
+		Announce:    d.boolean(f["announce"], true),
+		OnConflict:  choice(d, f["onConflict"], ConflictWait, ConflictClaim),
+		OtherPorts:  choice(d, f["otherPorts"], OtherPortsHolder, OtherPortsDrop),
+		PreferLocal: d.boolean(f["preferLocal"], false),
+	}
+	if vip.PreferLocal && vip.Announce {
+		d.failf(f["preferLocal"], "the holder would keep every connection; it is for a VIP that a router spreads, with announce: false")
 	}
 	if vip.Forwarding == ForwardingNone && !vip.Announce {
 		d.failf(f["announce"], "with forwarding: none, only an announcement brings traffic to the holder; remove one of the two")

@@ -1,6 +1,7 @@
 package host
 
 import (
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -24,6 +25,7 @@ type Interface struct {
 	// Kind is "device" for a NIC, and otherwise the type that `ip link add` takes.
 	Kind    string
 	Carrier bool
+	MTU     table.MTU
 	// Addresses has its unicast addresses of global scope, with their subnets' lengths.
 	Addresses []Address
 
@@ -72,6 +74,7 @@ func ReadNetwork() (Network, error) {
 			MAC:      mac,
 			Ethernet: hasMAC && attrs.EncapType == "ether",
 			Kind:     link.Type(),
+			MTU:      table.MTU(min(attrs.MTU, math.MaxUint16)),
 			unfit:    whyUnfit(link, links),
 			spare:    attrs.RawFlags&unix.IFF_UP != 0 && attrs.MasterIndex == 0,
 			// IFF_RUNNING comes once the interface can really send, which may be after IFF_LOWER_UP.

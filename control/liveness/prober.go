@@ -5,15 +5,18 @@
 package liveness
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/frame"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/tunnel"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -77,7 +80,7 @@ func (p *Prober) Send(links []table.Link, endpoints []plan.Endpoint) {
 		s := p.series[endpoint]
 		link := slices.IndexFunc(links, func(link table.Link) bool { return link.Index == endpoint.Link })
 		if s != nil && link >= 0 {
-			_ = p.sender.Send(links[link], endpoint.MAC, frame.TypeOf(endpoint.Address), p.packet(links[link], endpoint, s.probe))
+			_ = p.sender.Send(links[link], endpoint.MAC, frame.TypeOf(cmp.Or(endpoint.Tunnel.To, endpoint.Address)), p.packet(links[link], endpoint, s.probe))
 		}
 	}
 }
@@ -105,18 +108,40 @@ func (p *Prober) track(endpoints []plan.Endpoint) {
 }
 
 func (p *Prober) packet(link table.Link, to plan.Endpoint, probe loader.Probe) []byte {
-	if to.TryPort == 0 {
+	switch {
+	case to.TryPort == 0:
 		return frame.Control(frame.Source(link, to.Address), to.Address, p.request(probe))
+	case to.Tunnel.To.IsValid():
+		return p.wrapped(link, to, p.request(probe))
+	default:
+		return try(to, p.request(probe))
 	}
+}
 
-	// A SYN+ACK out of nowhere belongs to no socket, so it comes back as a miss. A stateful filter drops
-	// it, just as it would drop a connection of which it sees only one direction.
+// try is a SYN+ACK out of nowhere. It belongs to no socket, so it comes back as a miss. A stateful filter drops
+// it, just as it would drop a connection of which it sees only one direction.
+func try(to plan.Endpoint, payload []byte) []byte {
 	from := pathProber6
 	if to.Address.Is4() {
 		from = pathProber4
 	}
-	return frame.TCP(netip.AddrPortFrom(from, config.EchoPort), netip.AddrPortFrom(to.Address, to.TryPort),
-		frame.SYN|frame.ACK, frame.FirstTry, p.request(probe))
+	return frame.TCP(netip.AddrPortFrom(from, config.EchoPort), netip.AddrPortFrom(to.Address, to.TryPort), frame.SYN|frame.ACK, frame.FirstTry, payload)
+}
+
+func (p *Prober) wrapped(link table.Link, to plan.Endpoint, request []byte) []byte {
+	envelope := tunnel.Envelope{
+		Kind: tunnel.Step, From: frame.Source(link, to.Tunnel.To), To: to.Tunnel.To,
+		Sender: p.dataplane.Instance(), SentAt: time.Duration(loader.Now()),
+	}
+	inner := try(to, request)
+	if padding := int(to.Tunnel.Size) - int(table.TunnelOverhead(envelope.To)) - len(inner); padding > 0 {
+		inner = try(to, append(request, make([]byte, padding)...))
+	}
+	if to.Tunnel.AsReply {
+		asker := netip.AddrPortFrom(frame.Source(link, to.Address), config.GossipPort)
+		envelope.Kind, inner = tunnel.Reply, frame.TCP(netip.AddrPortFrom(to.Address, to.TryPort), asker, frame.SYN|frame.ACK, frame.DefaultTTL, request)
+	}
+	return envelope.Wrap(p.dataplane.TunnelKey(), inner)
 }
 
 // The addresses by which the dataplane knows a path probe. See bpf/wire.h.

@@ -38,8 +38,8 @@ func (p *Planner) adopt(now time.Time, adopted table.Table) {
 func adoptedReport(adopted table.Table, member table.Member) Report {
 	report := Report{ID: member.ID, Instance: member.Instance}
 	for _, vip := range adopted.VIPs {
-		if i := slices.IndexFunc(vip.Stations, func(s table.Station) bool { return s.Member == member.ID }); i >= 0 {
-			report.VIPs = append(report.VIPs, adoptedVIPReport(vip, vip.Stations[i]))
+		if station, found := vip.Station(member.ID); found {
+			report.VIPs = append(report.VIPs, adoptedVIPReport(vip, station))
 		}
 	}
 	return report
@@ -83,15 +83,20 @@ func (v *vip) adopt(now time.Time, previous table.VIP, adopted table.Table) {
 		// Its agent may have died between the table and the routes. The doubt must outlast catching up.
 		v.doubts.raise(Unacknowledged, v.timers.rounds(answerLimit)+roundsToJudge)
 	}
-	v.election.claim = Claim{Held: previous.Holder, StandIn: previous.Holder}
+	v.election.claim, v.replyVia = Claim{Held: previous.Holder, StandIn: previous.Holder}, previous.ReplyVia
 	for _, service := range previous.Services {
 		v.own.adopt(now, previous.Address, service, adopted.Self)
 		if service.Translating {
 			v.flows[service.Port] = now
 		}
-		for _, peer := range v.peers.all {
-			peer.paths.adopt(now, rolesIn(service, peer.id()))
+	}
+	for _, peer := range v.peers.all {
+		var roles table.Roles
+		for _, service := range previous.Services {
+			roles |= rolesIn(service, peer.id())
 		}
+		station, _ := previous.Station(peer.id())
+		peer.paths.adopt(now, station, roles)
 	}
 }
 
@@ -112,15 +117,22 @@ func (v *vip) adoptAgentless(now time.Time, previous table.Service, adopted tabl
 	}
 }
 
-func (f *pathFinder) adopt(now time.Time, roles table.Roles) {
+func (f *pathFinder) adopt(now time.Time, station table.Station, roles table.Roles) {
 	switch {
 	case roles&table.NAT != 0:
 		f.way, f.detour = nat{}, CauseFiltered
+	case station.BothWays:
+		f.way = bothWays{}
+	case station.TunnelMTU != 0:
+		f.way = tunnel{}
 	case roles != 0:
 		f.way = direct{}
 	}
 	if roles&table.MayOwn != 0 {
-		f.lastDirect = now
+		f.lastTried = now
+	}
+	if f.wrapped = station.TunnelMTU != 0; f.wrapped {
+		f.gauge.mtu = station.TunnelMTU + table.TunnelOverhead(station.Address)
 	}
 }
 

@@ -12,6 +12,8 @@ type station struct {
 	member  table.Member
 	address netip.Addr
 	mac     table.MAC
+	// released says that it seems to run release 309003c.
+	released bool
 }
 
 func (s station) isMember() bool { return s.member.Instance != 0 }
@@ -22,6 +24,8 @@ type machine struct {
 	verdict
 	route
 	self bool
+	// repliesAstray says that its replies must come through this node, and it has yet to say that they do.
+	repliesAstray bool
 	// Only a member has these. They are never modified, so a new pointer is a new report.
 	report *Report
 	vip    *VIPReport
@@ -30,7 +34,7 @@ type machine struct {
 func ownMachine(report *Report, vip netip.Addr) machine {
 	own := report.vip(vip)
 	return machine{
-		station: station{table.Member{ID: report.ID, Instance: report.Instance}, own.Address, own.MAC},
+		station: station{member: table.Member{ID: report.ID, Instance: report.Instance}, address: own.Address, mac: own.MAC},
 		verdict: verdict{reach: reachLive, current: true},
 		route:   route{way: local{}},
 		self:    true, report: report, vip: own,
@@ -39,6 +43,14 @@ func ownMachine(report *Report, vip netip.Addr) machine {
 
 func (m machine) drained() bool { return m.isMember() && m.report.Drained }
 func (m machine) passive() bool { return m.isMember() && !m.vip.Active }
+
+// nextHop returns the MAC to which its frames go. Bare tries go only to its own.
+func (m machine) nextHop() table.MAC {
+	if m.routed() && (m.way == nat{} || m.tunnelMTU != 0) {
+		return m.hop
+	}
+	return m.mac
+}
 
 // takesPart reports whether it has, or may have begun to have, a part in the VIP.
 func (m machine) takesPart() bool { return m.reach != reachGone && (!m.passive() || m.behind) }

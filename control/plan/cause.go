@@ -21,22 +21,29 @@ const (
 
 // The causes that a node finds for another machine's.
 const (
-	CauseGone         Cause = "gone"
-	CauseSilent       Cause = "silent"
-	CauseReportsLost  Cause = "reports-lost"
-	CauseAgentStopped Cause = "agent-stopped"
-	CausePathUntested Cause = "path-untested"
-	CauseBoundAway    Cause = "bound-away"
-	CauseNoPath       Cause = "no-path"
-	CauseNoHop        Cause = "no-hop"
+	CauseGone          Cause = "gone"
+	CauseSilent        Cause = "silent"
+	CauseReportsLost   Cause = "reports-lost"
+	CauseAgentStopped  Cause = "agent-stopped"
+	CausePathUntested  Cause = "path-untested"
+	CauseRepliesAstray Cause = "replies-astray"
+	CauseBoundAway     Cause = "bound-away"
+	CauseNoPath        Cause = "no-path"
+	CauseNoHop         Cause = "no-hop"
 )
 
 // The causes for which a path is not taken.
 const (
-	CauseConfigured  Cause = "configured"
-	CauseAgentless   Cause = "agentless"
-	CauseOtherSubnet Cause = "other-subnet"
-	CauseFiltered    Cause = "filtered"
+	CauseConfigured      Cause = "configured"
+	CauseAgentless       Cause = "agentless"
+	CauseOtherSubnet     Cause = "other-subnet"
+	CauseFiltered        Cause = "filtered"
+	CauseOtherFamily     Cause = "other-family"
+	CauseReleased        Cause = "released"
+	CauseTunnelFiltered  Cause = "tunnel-filtered"
+	CauseTunnelNarrow    Cause = "tunnel-narrow"
+	CauseRepliesFiltered Cause = "replies-filtered"
+	CauseReversePath     Cause = "reverse-path"
 )
 
 // causeWords are for people, and for members that know no Cause. Those compare the words of CauseUnlisted.
@@ -56,12 +63,20 @@ var causeWords = map[Cause]string{
 	CauseAgentStopped: "no agent",
 	CausePathUntested: "its path is being tested",
 	CauseBoundAway:    "NAT needs it to listen on its address beside the VIP",
-	CauseNoPath:       "direct return does not reach its subnet",
+	CauseNoPath:       "no path that the config allows leads to it",
 	CauseNoHop:        "no way to it from the VIP's interface",
 	CauseConfigured:   "the config says so",
 	CauseAgentless:    "it has no agent",
 	CauseOtherSubnet:  "it is on another subnet",
 	CauseFiltered:     "the network filters direct return",
+
+	CauseRepliesAstray:   "it has yet to send its replies through this node",
+	CauseOtherFamily:     "its address is of a family that this node lacks",
+	CauseReleased:        "its version has no tunnel",
+	CauseTunnelFiltered:  "the tunnel does not get through",
+	CauseTunnelNarrow:    "the tunnel can't carry the 1,280 bytes that IPv6 needs",
+	CauseRepliesFiltered: "a port filter drops its replies from the VIP",
+	CauseReversePath:     "its replies from the VIP are dropped, as by a router's strict reverse-path filtering",
 }
 
 // words explain a cause. A failed check is explained by its own.

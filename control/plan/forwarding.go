@@ -1,6 +1,9 @@
 package plan
 
-import "github.com/xdplb/xdplb/control/config"
+import (
+	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
+)
 
 // An origin is where a VIP's traffic is forwarded from: this node's place on its segment, under its config.
 type origin struct {
@@ -11,6 +14,11 @@ type origin struct {
 // sharesFamily reports whether this node has an address that a backend could reply to under NAT.
 func (o origin) sharesFamily() bool {
 	return o.segment.Address.IsValid() && o.segment.Address.Is4() == o.config.Address.Is4()
+}
+
+// try returns a probe that is shaped like a forwarded packet.
+func (o origin) try(to table.MAC) Endpoint {
+	return Endpoint{Link: o.segment.Link.Index, Address: o.config.Address, MAC: to, TryPort: o.config.Services[0].Port}
 }
 
 // A policy is what a forwarding mode comes to. Nothing else looks at the mode.
@@ -24,7 +32,8 @@ type policy struct {
 }
 
 var (
-	autoPolicy   = policy{ways: []way{direct{}, nat{}}}
+	autoPolicy   = policy{ways: []way{direct{}, tunnel{}, bothWays{}, nat{}}}
+	tunnelPolicy = policy{ways: []way{tunnel{}, bothWays{}, nat{}}, restriction: CauseConfigured}
 	directPolicy = policy{ways: []way{direct{}}}
 	natPolicy    = policy{ways: []way{nat{}}, restriction: CauseConfigured}
 	nonePolicy   = policy{ways: []way{local{}}, holderServesAll: true}
@@ -34,13 +43,20 @@ func (o origin) policy() policy {
 	switch mode := o.config.Forwarding; {
 	case mode == config.ForwardingNone:
 		return nonePolicy
-	case mode == config.ForwardingDirect, !o.sharesFamily():
+	case mode == config.ForwardingDirect:
 		return directPolicy
-	case mode == config.ForwardingNAT:
+	case mode == config.ForwardingTunnel:
+		return tunnelPolicy
+	case mode == config.ForwardingNAT && o.sharesFamily():
 		return natPolicy
 	default:
 		return autoPolicy
 	}
+}
+
+// permits reports whether a way of the policy is of any use from here, whatever the machine.
+func (o origin) permits(w way) bool {
+	return (w != nat{} || o.sharesFamily()) && (w != bothWays{} || o.config.Announce)
 }
 
 // fitness rates this node as a holder.

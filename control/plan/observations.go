@@ -60,7 +60,10 @@ type Segment struct {
 	Link    table.Link
 	Address netip.Addr // this node's own, of the VIP's family if it has one
 	Carrier bool
+	MTU     table.MTU
 	Attach  string // the mode in which the dataplane runs there
+	// Egress says that the dataplane also sees what this node sends there, and so can wrap its replies.
+	Egress bool
 	// VIPIsAddress says that other software has put the VIP on one of this node's interfaces.
 	VIPIsAddress bool
 	// Remote says that the VIP lies beyond a router, so this node can serve it but not hold it.
@@ -154,6 +157,19 @@ type Endpoint struct {
 	MAC     table.MAC
 	// TryPort, if set, makes the echo travel inside a try for that port. It returns as a miss.
 	TryPort uint16
+	// Tunnel, unless zero, sends that try through the tunnel.
+	Tunnel Wrapping
+}
+
+// A Wrapping says how a probe goes through the tunnel.
+type Wrapping struct {
+	// To is the member's own address.
+	To netip.Addr
+	// Size, unless zero, is that to which the wrapped packet is padded.
+	Size table.MTU
+	// AsReply sends a SYN+ACK from the VIP to this node in place of the try. The member unwraps it, and lets it
+	// out as it would its backend's.
+	AsReply bool
 }
 
 // An Echo is a dataplane's reply.

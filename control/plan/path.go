@@ -2,6 +2,8 @@ package plan
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/xdplb/xdplb/loader/table"
@@ -13,7 +15,10 @@ type Path string
 // The paths. A new member has none until its first test has ended.
 const (
 	PathDirect Path = "direct"
-	PathNAT    Path = "nat"
+	PathTunnel Path = "tunnel"
+	// PathBothWays is the tunnel, with the replies coming back through it.
+	PathBothWays Path = "tunnel-both-ways"
+	PathNAT      Path = "nat"
 	// PathNone is that of a machine that no permitted path leads to, or that has this node's own MAC.
 	PathNone Path = "none"
 )
@@ -28,32 +33,45 @@ type way interface {
 	refusal(backend) Cause
 	// place returns a backend's entry in the rows, given the roles that its state allows. With none it stays out.
 	place(backend, table.Roles) table.Backend
-	// nextHop returns the MAC to which the machine's frames go.
-	nextHop(machine) table.MAC
 }
 
 // A route is the decision on one machine's path. The table, the view and all that shows them read it.
 type route struct {
 	way way
-	// detour is why the way is not the best.
-	detour Cause
-	// stillTried says that its direct path has failed, and it may own connections from before.
+	// detour is why the way is not the best, and setback why it is not the next better one, if that is another cause.
+	detour, setback Cause
+	// stillTried says that it gets no new connections by a walk, and may own some from when it did.
 	stillTried bool
 	// hop is the MAC through which it is reached, unless that is a member's own.
 	hop table.MAC
+	// tunnelMTU is the largest packet that can be sent to it, if its tries are wrapped.
+	tunnelMTU table.MTU
 }
 
 func (r route) routed() bool { return r.hop != table.MAC{} }
 
-// directGrace is how long a member is still tried after it has lost its direct path. Its connections survive if
+// walks reports whether its connections get there by tries, and so by any node.
+func (r route) walks() bool { return r.way == direct{} || wraps(r.way) }
+
+func (r *route) passOver(cause Cause) {
+	r.detour = cmp.Or(r.detour, cause)
+	if cause != r.detour {
+		r.setback = cause
+	}
+}
+
+// tryGrace is how long a member is still tried after tries have stopped reaching it. Its connections survive if
 // the path comes back by then; until then, its swallowed tries keep others from being reset.
-const directGrace = 2 * stableFor
+const tryGrace = 2 * stableFor
 
 // A pathFinder keeps one machine's route.
 type pathFinder struct {
 	route
-	tests      []pathTest // by the way's place in the policy
-	lastDirect time.Time
+	tests map[way]*pathTest // of those that the last choice depended on
+	gauge gauge
+	// lastTried is when tries last reached it, and wrapped whether they went through the tunnel.
+	lastTried time.Time
+	wrapped   bool
 }
 
 // choose takes the best way that is open and has not failed its tests.
@@ -62,53 +80,107 @@ func (f *pathFinder) choose(at *moment, from origin, to station) {
 	if f.hop == to.mac {
 		f.hop = table.MAC{} // Its own MAC is no router.
 	}
-	f.way, f.detour = f.bestWay(from, to)
+	best := f.bestWay(from, to)
+	f.way, f.detour, f.setback = best.way, best.detour, best.setback
+
 	if f.way == (direct{}) {
-		f.lastDirect = at.now
+		f.lastTried, f.wrapped = at.now, false
+	} else if _, open := f.openTunnel(); wraps(f.way) || open && f.gauge.mtu != 0 {
+		f.lastTried, f.wrapped = at.now, true
 	}
-	// A try would not get past a router.
-	f.stillTried = f.way == (nat{}) && !f.routed() && at.now.Sub(f.lastDirect) < directGrace
+	if !f.wrapped && f.tests[tunnel{}] == nil {
+		f.gauge = gauge{}
+	}
+	// A bare try would not get past a router.
+	f.stillTried = !f.walks() && (f.wrapped || f.way == nat{} && !f.routed()) && at.now.Sub(f.lastTried) < tryGrace
+	f.tunnelMTU = 0
+	if f.wrapped && (f.walks() || f.stillTried) {
+		f.tunnelMTU = f.gauge.mtu - table.TunnelOverhead(to.address)
+	}
 }
 
-func (f *pathFinder) bestWay(from origin, to station) (best way, detour Cause) {
-	allowed := from.policy()
-	if len(f.tests) != len(allowed.ways) {
-		f.tests = make([]pathTest, len(allowed.ways))
-	}
-	for i := range f.tests {
-		f.tests[i].probes = pathProbes{}
-	}
+func (f *pathFinder) bestWay(from origin, to station) (best route) {
+	var used []way
+	defer func() {
+		// A verdict that is not kept current would be a wrong one when it is next needed.
+		maps.DeleteFunc(f.tests, func(w way, _ *pathTest) bool { return !slices.Contains(used, w) })
+	}()
 	if to.isMember() && to.mac == from.segment.Link.MAC && !f.routed() {
-		return unreachable{}, CauseNoPath // It is this machine before a reboot that changed its address, or a duplicate.
+		return route{way: unreachable{}, detour: CauseNoPath} // It is this machine before a reboot that changed its address, or a duplicate.
 	}
 
-	detour = allowed.restriction
+	allowed := from.policy()
 	for i, candidate := range allowed.ways {
+		if !from.permits(candidate) {
+			continue
+		}
 		obstacle, probes := candidate.examine(from, to, f.hop, i+1 < len(allowed.ways))
-		test := &f.tests[i]
-		test.probes = probes
+		passed := probes == pathProbes{}
+		if obstacle == "" && !passed {
+			test := f.testOf(candidate, probes)
+			used = append(used, candidate)
+			obstacle, passed = test.failure(), f.isProven(candidate, test)
+		}
+		if obstacle == "" && wraps(candidate) && f.gauge.isTooNarrow(from.config.Address, to.address) {
+			obstacle = CauseTunnelNarrow
+		}
 		switch {
 		case obstacle != "":
-			detour = cmp.Or(detour, obstacle)
-		case probes == pathProbes{}, test.passed():
-			return candidate, detour
-		case test.failed():
-			detour = cmp.Or(detour, CauseFiltered)
-		case f.way == nil || f.routed():
-			return untested{}, ""
+			best.passOver(obstacle)
+		case passed:
+			best.way, best.detour = candidate, cmp.Or(best.detour, allowed.restriction)
+			return best
+		case f.way == nil || f.way == direct{} && f.routed():
+			return route{way: untested{}}
 		default:
-			return f.way, f.detour // The last decision stands until the tests have ended.
+			return f.route // The last decision stands until the tests have ended.
 		}
 	}
-	return unreachable{}, detour
+	best.way = unreachable{}
+	return best
+}
+
+// isProven gives only the present way the benefit of a doubt.
+func (f *pathFinder) isProven(w way, test *pathTest) bool {
+	return test.passed() && (w == f.way || !test.inDoubt()) && (!wraps(w) || f.gauge.mtu != 0)
+}
+
+func (f *pathFinder) testOf(w way, probes pathProbes) *pathTest {
+	if f.tests == nil {
+		f.tests = map[way]*pathTest{}
+	}
+	if f.tests[w] == nil {
+		f.tests[w] = new(pathTest)
+		if oneWay := f.tests[tunnel{}]; w == (bothWays{}) && oneWay != nil { // It has sent the same try.
+			f.tests[w].records = [...]probeRecord{oneWay.records[0], oneWay.records[0]}
+		}
+	}
+	f.tests[w].probes = probes
+	return f.tests[w]
+}
+
+// openTunnel returns the wrapped try that comes back from the machine, if one does.
+func (f *pathFinder) openTunnel() (try Endpoint, open bool) {
+	if test := f.tests[tunnel{}]; test != nil {
+		return test.probes[0].Endpoint, test.records[0].passed
+	}
+	return Endpoint{}, false
 }
 
 // test judges the last round's tests, and returns the probes for this round's.
-func (f *pathFinder) test(at *moment, liveness Endpoint, testable bool) (probes []Endpoint) {
-	for i := range f.tests {
-		probes = append(probes, f.tests[i].step(at, liveness, testable)...)
+func (f *pathFinder) test(at *moment, from origin, liveness Endpoint, testable bool) (probes []Endpoint) {
+	for _, w := range from.policy().ways {
+		if test := f.tests[w]; test != nil {
+			test.judge(at, liveness)
+			probes = append(probes, test.ask(at, liveness, testable)...)
+		}
 	}
-	return probes
+	try, open := f.openTunnel()
+	if !open {
+		f.gauge.test = pathTest{}
+		return probes
+	}
+	return append(probes, f.gauge.step(at, liveness, try, from.segment.MTU, testable)...)
 }
 
 // untested is the way of a member whose first tests have yet to end. It is given only what nobody else takes.
@@ -135,4 +207,9 @@ func (unreachable) refusal(b backend) Cause {
 	return CauseNoHop
 }
 
-func (unreachable) place(backend, table.Roles) table.Backend { return table.Backend{} }
+func (unreachable) place(b backend, _ table.Roles) table.Backend {
+	if b.stillTried {
+		return table.Backend{Member: b.member.ID, Roles: table.MayOwn}
+	}
+	return table.Backend{}
+}

@@ -12,17 +12,19 @@ func (direct) examine(from origin, to station, hop table.MAC, hasFallback bool) 
 	switch {
 	case !to.isMember():
 		return CauseAgentless, pathProbes{}
-	case routed && hasFallback:
+	case routed && hasFallback && from.sharesFamily():
 		return CauseOtherSubnet, pathProbes{}
 	case routed:
 		// All that matters is whether a member on another subnet is on this segment even so.
-		echo := Endpoint{Link: from.segment.Link.Index, Address: to.address, MAC: to.mac}
+		echo := pathProbe{Endpoint{Link: from.segment.Link.Index, Address: to.address, MAC: to.mac}, CauseOtherSubnet}
 		return "", pathProbes{echo, echo}
 	case hasFallback:
 		// A try with another's source address must get there and back, and an answer from the VIP be let out.
-		answer := Endpoint{Link: from.segment.Link.Index, Address: from.config.Address, MAC: to.mac}
-		try := answer
-		try.TryPort = from.config.Services[0].Port
+		try := pathProbe{from.try(to.mac), CauseFiltered}
+		answer := try
+		if from.sharesFamily() {
+			answer.TryPort = 0
+		}
 		return "", pathProbes{try, answer}
 	default:
 		return "", pathProbes{}
@@ -34,8 +36,6 @@ func (direct) refusal(backend) Cause { return "" }
 func (direct) place(b backend, roles table.Roles) table.Backend {
 	return table.Backend{Member: b.member.ID, Roles: roles}
 }
-
-func (direct) nextHop(m machine) table.MAC { return m.mac }
 
 // local is the way of a backend that gets only what reaches its own node: this node's, and any member's
 // where nothing is forwarded.

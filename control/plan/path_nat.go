@@ -37,5 +37,3 @@ func (n nat) place(b backend, roles table.Roles) table.Backend {
 	}
 	return placed
 }
-
-func (nat) nextHop(m machine) table.MAC { return cmp.Or(m.hop, m.mac) }

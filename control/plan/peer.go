@@ -118,7 +118,7 @@ func (p *peer) lifeQuery(from Segment) LifeQuery {
 }
 
 func (p *peer) station() station {
-	return station{member: table.Member{ID: p.id(), Instance: p.record.report.Instance}, address: p.vip.Address, mac: p.vip.MAC}
+	return station{table.Member{ID: p.id(), Instance: p.record.report.Instance}, p.vip.Address, p.vip.MAC, p.record.report.looksReleased()}
 }
 
 // echoEndpoint is where its liveness is probed.

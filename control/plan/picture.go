@@ -1,6 +1,10 @@
 package plan
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/xdplb/xdplb/loader/table"
+)
 
 // A picture is one VIP as this node sees it at one step, as plain values. The table is a function of the
 // pictures alone, so it is made anew exactly when one of them differs from the last.
@@ -15,6 +19,7 @@ type picture struct {
 type frame struct {
 	origin
 	client, attached, active, holder, inDoubt bool
+	replyVia                                  table.Tunnel
 }
 
 func (p picture) equal(other picture) bool {

@@ -13,8 +13,13 @@ const (
 	pathFailures = 20
 )
 
+type pathProbe struct {
+	Endpoint
+	failure Cause // if it goes unanswered
+}
+
 // pathProbes must both be answered for a path to work. The zero value asks for no test.
-type pathProbes [2]Endpoint
+type pathProbes [2]pathProbe
 
 // A pathTest is the history of one path's probes to one machine.
 type pathTest struct {
@@ -41,26 +46,45 @@ func (r *probeRecord) count(answered bool) {
 }
 
 func (t *pathTest) passed() bool  { return t.records[0].passed && t.records[1].passed }
-func (t *pathTest) failed() bool  { return t.records[0].failed() || t.records[1].failed() }
 func (t *pathTest) inDoubt() bool { return t.records[0].inDoubt() || t.records[1].inDoubt() }
 
-// step judges the last round's probes, and returns this round's. A machine can fail them only if it answered
-// its liveness echo in the same round, and they have had as long as that took.
-func (t *pathTest) step(at *moment, liveness Endpoint, testable bool) []Endpoint {
-	echo, echoed := at.Echoes[liveness]
-	asked := !t.askedSince.IsZero()
-	inFlight := asked && at.now.Sub(t.askedSince) < echo.RoundTrip
+// failure returns why the path does not work, if it is known not to.
+func (t *pathTest) failure() Cause {
+	switch {
+	case t.records[0].failed():
+		return t.probes[0].failure
+	case t.records[1].failed():
+		return t.probes[1].failure
+	default:
+		return ""
+	}
+}
+
+// inFlight reports whether the probes have yet to have as long as the liveness echo took.
+func (t *pathTest) inFlight(at *moment, liveness Endpoint) bool {
+	return !t.askedSince.IsZero() && at.now.Sub(t.askedSince) < at.Echoes[liveness].RoundTrip
+}
+
+// judge takes in the last round's probes. A machine can fail them only if it answered its liveness echo in the same round.
+func (t *pathTest) judge(at *moment, liveness Endpoint) {
+	if t.askedSince.IsZero() {
+		return
+	}
+	_, echoed := at.Echoes[liveness]
 	for i, probe := range t.probes {
-		if _, answered := at.Echoes[probe]; asked && (answered || echoed && !inFlight) {
+		if _, answered := at.Echoes[probe.Endpoint]; answered || echoed && !t.inFlight(at, liveness) {
 			t.records[i].count(answered)
 		}
 	}
+}
 
-	due := inFlight || t.inDoubt() || at.round%pathRounds == 0
+// ask returns this round's probes.
+func (t *pathTest) ask(at *moment, liveness Endpoint, testable bool) []Endpoint {
+	due := t.inFlight(at, liveness) || t.inDoubt() || at.round%pathRounds == 0
 	if !due || !testable || t.probes == (pathProbes{}) {
 		t.askedSince = time.Time{}
 		return nil
 	}
 	t.askedSince = cmp.Or(t.askedSince, at.now)
-	return t.probes[:]
+	return []Endpoint{t.probes[0].Endpoint, t.probes[1].Endpoint}
 }

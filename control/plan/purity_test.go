@@ -20,7 +20,7 @@ var pure = map[string][]string{
 
 	`"github.com/xdplb/xdplb/loader/table"`: nil,
 	`"github.com/xdplb/xdplb/control/config"`: {
-		"Config", "VIP", "Service", "Priority", "Forwarding", "ForwardingNone", "ForwardingDirect", "ForwardingNAT",
+		"Config", "VIP", "Service", "Priority", "Forwarding", "ForwardingNone", "ForwardingDirect", "ForwardingTunnel", "ForwardingNAT",
 		"RoleClient", "Check", "ConflictClaim", "CheckTCP", "OtherPortsDrop", "MaxServices", "MaxVIPs",
 	},
 }

@@ -61,6 +61,16 @@ type VIPReport struct {
 	SelfTested bool     `json:"selfTested,omitempty"`
 	Faults     []Fault  `json:"faults,omitempty"`
 	Answers    []Answer `json:"answers,omitempty"`
+	// Carries lists, while it holds the VIP, the members whose replies must come through it.
+	Carries []Carried `json:"carries,omitempty"`
+	// RepliesVia is the holder that its own replies go through, if any.
+	RepliesVia table.Instance `json:"repliesVia,omitzero"`
+}
+
+// Carried is a member whose replies go through the tunnel, with the largest that fits.
+type Carried struct {
+	Member table.Instance `json:"member"`
+	MTU    table.MTU      `json:"mtu"`
 }
 
 // A Claim is a member's hold on a VIP. Of two equally preferred holders, the later term stays; within
@@ -102,6 +112,9 @@ func (s Status) listens() bool { return s == StatusReady || s == StatusListening
 
 func compareByPort(a, b ServiceReport) int { return cmp.Compare(a.Port, b.Port) }
 
+// looksReleased reports whether release 309003c made the report, or relayed it and dropped the later fields.
+func (r *Report) looksReleased() bool { return r.ConfigFull == "" && r.Revision > 0 }
+
 func (r *Report) vip(address netip.Addr) *VIPReport {
 	for i := range r.VIPs {
 		if r.VIPs[i].VIP == address {
@@ -132,7 +145,8 @@ func (r VIPReport) equal(other VIPReport) bool {
 	sameClaim := r.Claim == other.Claim && r.Tied == other.Tied && r.Anchored == other.Anchored
 	sameLists := slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
 	sameTests := r.SelfTested == other.SelfTested && slices.Equal(r.Faults, other.Faults) && slices.Equal(r.Answers, other.Answers)
-	return samePlace && sameTests && sameBid && sameClaim && sameLists
+	sameReplies := r.RepliesVia == other.RepliesVia && slices.Equal(r.Carries, other.Carries)
+	return samePlace && sameTests && sameBid && sameClaim && sameLists && sameReplies
 }
 
 // sameAs ignores the revision.

@@ -84,6 +84,9 @@ func (r *roster) receive(now time.Time, report Report) (news bool, err error) {
 		if renamed {
 			r.sort()
 		}
+	case report.Revision == known.report.Revision && known.report.looksReleased() && !report.looksReleased():
+		known.report = new(withCauses(report))
+		r.edition++
 	default:
 		return false, nil
 	}

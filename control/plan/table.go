@@ -54,14 +54,16 @@ func admit(t *table.Table, member table.Member) bool {
 }
 
 func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
-	entry := table.VIP{Address: p.config.Address, Link: p.segment.Link.Index, Holder: p.holder}
+	entry := table.VIP{Address: p.config.Address, Link: p.segment.Link.Index, Holder: p.holder, ReplyVia: p.replyVia}
 	entry.DropOtherPorts = p.attached && p.config.OtherPorts == config.OtherPortsDrop
 
 	hasStation := map[table.MemberID]bool{}
 	addStation := func(m machine) {
 		if !hasStation[m.member.ID] && admit(t, m.member) {
 			hasStation[m.member.ID] = true
-			entry.Stations = append(entry.Stations, table.Station{Member: m.member.ID, Address: m.address, MAC: m.way.nextHop(m)})
+			entry.Stations = append(entry.Stations, table.Station{
+				Member: m.member.ID, Address: m.address, MAC: m.nextHop(), TunnelMTU: m.tunnelMTU, BothWays: m.way == bothWays{},
+			})
 		}
 	}
 	for _, m := range p.members {
@@ -79,6 +81,8 @@ func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
 		service := makeService(p, described)
 		service.Backends = slices.DeleteFunc(service.Backends, func(b table.Backend) bool { return !hasStation[b.Member] })
 		service.Translating = opensFlows(service.Backends) || slices.Contains(p.translated, service.Port)
+		// Another node finds a connection only by its row, which has room for no more.
+		service.LocalFirst = p.attached && p.config.PreferLocal && len(service.Backends) <= table.RowLength
 		entry.Services = append(entry.Services, service)
 	}
 	return entry

@@ -83,6 +83,10 @@ type BackendView struct {
 	// Path is how this node would reach it, and PathReason why not by direct return.
 	Path       Path   `json:"path,omitempty"`
 	PathReason string `json:"pathReason,omitempty"`
+	// PathCause is what rules out the next better path.
+	PathCause Cause `json:"pathCause,omitempty"`
+	// TunnelMTU is the largest packet that the tunnel to it carries.
+	TunnelMTU table.MTU `json:"tunnelMTU,omitempty"`
 	// Unreachable is the kind of client that it fails to serve, if there is one.
 	Unreachable Fault `json:"unreachable,omitzero"`
 }
@@ -225,8 +229,9 @@ func (b backend) viewByState(agentAnswers bool) BackendView {
 // showPath narrows the view to what this node can reach.
 func (view *BackendView) showPath(b backend) {
 	view.Path = b.way.path()
-	if view.Path != PathNone {
-		view.PathReason = b.detour.words("")
+	view.PathCause, view.PathReason, view.TunnelMTU = cmp.Or(b.setback, b.detour), b.detour.words(""), b.tunnelMTU
+	if b.setback != "" {
+		view.PathReason += ", and " + b.setback.words("")
 	}
 	obstacle := b.way.refusal(b)
 	switch {
@@ -234,6 +239,8 @@ func (view *BackendView) showPath(b backend) {
 		view.Listening = false
 	case view.State == table.StateReady && view.Path == "":
 		obstacle = CausePathUntested
+	case view.State == table.StateReady && b.repliesAstray:
+		obstacle = CauseRepliesAstray
 	default:
 		return
 	}

@@ -29,6 +29,7 @@ type vip struct {
 	lastSegment    Segment
 	wasDiscovering bool
 	hears          []table.Instance
+	replyVia       table.Tunnel
 }
 
 func newVIP(node config.Config, wanted config.VIP) *vip {
@@ -57,13 +58,16 @@ func (v *vip) picture(self *Report) picture {
 	p := picture{
 		frame: frame{
 			origin: v.origin, client: v.client, attached: v.attached, active: v.standing.active,
-			holder: v.election.claim.Held, inDoubt: len(v.doubts) > 0,
+			holder: v.election.claim.Held, inDoubt: len(v.doubts) > 0, replyVia: v.replyVia,
 		},
 		agentless: v.agentless.backends(),
 	}
 	p.segment.Unconfirmed, p.segment.Reattachments = false, 0 // They change no table.
 	if v.attached {
 		p.members = append([]machine{ownMachine(self, v.config.Address)}, v.peers.machines()...)
+		for i, m := range p.members {
+			p.members[i].repliesAstray = p.holder && m.way == bothWays{} && m.vip.RepliesVia != self.Instance
+		}
 		p.local, p.translated = v.own.targets(v.origin), v.flows.ports()
 	}
 	return p

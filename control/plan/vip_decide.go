@@ -16,6 +16,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	anchored := tied && v.wouldStrandConnections(at, report.Services)
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
 	report = *v.election.claimIn(report, tied, anchored)
+	v.routeReplies(self.Instance, &report)
 
 	news := v.peers.review(v.config.Address, v.segment.Address, v.timers)
 	v.doubt(at, news)
@@ -93,6 +94,18 @@ func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPRepo
 	return report
 }
 
+// routeReplies has a holder name the members whose replies it must carry, and any other node heed that.
+func (v *vip) routeReplies(self table.Instance, report *VIPReport) {
+	if report.Claim.Held {
+		report.Carries, v.replyVia = v.peers.carried(), table.Tunnel{}
+		return
+	}
+	var carrier table.Instance
+	if carrier, v.replyVia = v.peers.carrierOf(self, v.replyVia); v.segment.Egress {
+		report.RepliesVia = carrier
+	}
+}
+
 // wouldStrandConnections reports whether a tied holder has connections that its successor could not deliver.
 // Where nothing is forwarded, a drain or a failing backend must move the VIP all the same.
 func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
@@ -102,9 +115,9 @@ func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
 	if v.policy().holderServesAll {
 		return !slices.ContainsFunc(own, func(s ServiceReport) bool { return s.Status != StatusReady && !s.Retired })
 	}
-	// A successor that has a direct path to this node tries it like any other backend.
+	// A successor that needs no NAT to reach this node tries it like any other backend.
 	hasSuccessor := v.peers.any((*peer).isCandidate)
-	return !hasSuccessor || v.peers.any(func(p *peer) bool { return p.vip.Candidate && p.reach != reachGone && p.paths.way != direct{} })
+	return !hasSuccessor || v.peers.any(func(p *peer) bool { return p.vip.Candidate && p.reach != reachGone && !p.paths.walks() })
 }
 
 func (v *vip) rules(priority config.Priority) rules {

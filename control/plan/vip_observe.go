@@ -52,7 +52,7 @@ func (v *vip) probe(at *moment, plan *Plan) {
 	plan.Checks = append(plan.Checks, v.agentless.checks()...)
 	for _, p := range v.peers.all {
 		if at.Round && v.attached {
-			plan.Probes = append(plan.Probes, p.paths.test(at, p.echoEndpoint(v.segment), v.standing.active && p.testable())...)
+			plan.Probes = append(plan.Probes, p.paths.test(at, v.origin, p.echoEndpoint(v.segment), v.standing.active && p.testable())...)
 		}
 		p.paths.choose(at, v.origin, p.station())
 		if echo := p.echoEndpoint(v.segment); v.attached && !slices.Contains(plan.Probes, echo) {

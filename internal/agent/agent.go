@@ -16,6 +16,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/tunnel"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -46,8 +47,9 @@ type Agent struct {
 	lease    loader.Lease
 
 	// What the planner was last told.
-	settings *Settings
-	id       table.MemberID
+	settings   *Settings
+	id         table.MemberID
+	tunnelKeys [2]table.TunnelKey // of those settings
 
 	state       *State // the latest that the followers have
 	committed   table.Table
@@ -68,14 +70,15 @@ func New(now time.Time, start Start, parts Parts) (*Agent, error) {
 		start.Lease.Revision = max(start.Lease.Revision, uint64(time.Duration(parts.Kernel.Now()).Microseconds()))
 	}
 	a := &Agent{
-		parts:     parts,
-		planner:   plan.New(now, start.Settings.Config, start.Identity, start.Table, plan.Revision(start.Lease.Revision)),
-		observer:  observer{kernel: parts.Kernel, prober: parts.Prober},
-		lease:     start.Lease,
-		settings:  start.Settings,
-		id:        start.Identity.ID,
-		state:     new(State),
-		committed: start.Table,
+		parts:      parts,
+		planner:    plan.New(now, start.Settings.Config, start.Identity, start.Table, plan.Revision(start.Lease.Revision)),
+		observer:   observer{kernel: parts.Kernel, prober: parts.Prober},
+		lease:      start.Lease,
+		settings:   start.Settings,
+		id:         start.Identity.ID,
+		tunnelKeys: tunnel.Keys(start.Settings.Keys),
+		state:      new(State),
+		committed:  start.Table,
 	}
 	a.lease.EchoToken = parts.Prober.Token()
 	return a, parts.Kernel.SetLease(a.lease)
@@ -123,7 +126,7 @@ func (a *Agent) Step(now time.Time, facts Facts, round bool) (done bool, err err
 
 func (a *Agent) followSettings(now time.Time, facts Facts) {
 	if facts.Settings != a.settings {
-		a.settings = facts.Settings
+		a.settings, a.tunnelKeys = facts.Settings, tunnel.Keys(facts.Settings.Keys)
 		a.planner.Configure(now, a.settings.Config)
 		a.parts.Journal.Record(admin.Event{Change: "config reloaded"})
 	}
@@ -156,6 +159,7 @@ func (a *Agent) takeReports(now time.Time) (news bool) {
 // advertisements. The plan itself holds back whatever needs the routes, until those are acknowledged.
 func (a *Agent) apply(next plan.Plan, seen plan.Observations, facts Facts) error {
 	wanted := withDeparting(next.Table, a.committed, facts.Routed)
+	wanted.TunnelKeys = a.tunnelKeys
 	if !a.state.Plan.Settled || !wanted.Equal(a.committed) {
 		if err := a.parts.Kernel.Commit(wanted); err != nil {
 			return fmt.Errorf("update the dataplane: %w", err)

@@ -47,6 +47,8 @@ type Facts struct {
 
 	// The reconcilers' acknowledgements.
 	Attached map[table.Ifindex]loader.Mode
+	// Egress lists the interfaces that have the egress program too.
+	Egress []table.Ifindex
 	// Inspected is the latest State.Inspection that Attached takes account of.
 	Inspected uint64
 	// Reattachments counts the times that the programs were found missing, and put back.

@@ -124,7 +124,7 @@ func (j *Journal) compareBackends(now time.Time, history *vipHistory, view plan.
 			if !known && backend.State == table.StateSuspect {
 				continue
 			}
-			if last.Path != backend.Path && backend.Path != "" && (last.Path != "" || backend.Path == plan.PathNAT) {
+			if last.Path != backend.Path && backend.Path != "" && (last.Path != "" || backend.Path != plan.PathDirect) {
 				j.Record(admin.Event{
 					VIP: view.Address, Service: service.Name, Member: backend.Member,
 					Change: "path " + string(backend.Path), Cause: backend.PathReason,

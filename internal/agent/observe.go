@@ -86,7 +86,7 @@ func (o *observer) segments(facts Facts) map[netip.Addr]plan.Segment {
 	segments := make(map[netip.Addr]plan.Segment, len(facts.Segments))
 	for vip, segment := range facts.Segments {
 		mode, attached := facts.Attached[segment.Link.Index]
-		segment.Attach = string(mode)
+		segment.Attach, segment.Egress = string(mode), slices.Contains(facts.Egress, segment.Link.Index)
 		// Without its dataplane a node hears no echo, just as without its cable.
 		segment.Carrier = segment.Carrier && attached
 		segment.Unconfirmed = facts.Routed[vip] != segment.Link.Index || facts.Inspected < o.inspection

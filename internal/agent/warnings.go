@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -31,8 +32,13 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 			"if a router sends it to them, set `announce: false`; otherwise start a member on its subnet", view.Address)
 	}
 	for _, member := range view.Unreachable {
-		add("member %s is on another subnet, which direct return can't reach, and gets no connections to %s from this node: "+
-			"set `forwarding: auto`, and give both an address of the VIP's family", member, view.Address)
+		if view.Forwarding == config.ForwardingDirect {
+			add("member %s is on another subnet, which direct return can't reach, and gets no connections to %s from this node: "+
+				"set `forwarding: auto`", member, view.Address)
+		} else {
+			add("no path leads to member %s, which gets no connections to %s from this node: "+
+				"give both an address of the VIP's family, or let the tunnel's UDP port 7461 pass between them", member, view.Address)
+		}
 	}
 	for _, shared := range view.Shared {
 		add("two members have %s: give each its own", shared)

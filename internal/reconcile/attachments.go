@@ -32,6 +32,7 @@ type Attachments struct {
 	// asked is the config's choice when the modes were picked.
 	asked   config.Attach
 	choices map[table.Ifindex]*choice
+	egress  []table.Ifindex
 	hazards error
 }
 
@@ -39,6 +40,8 @@ type attachmentsWanted struct {
 	inspection uint64
 	attach     config.Attach
 	links      []table.Link
+	// tunnelling lists the interfaces that need the egress program.
+	tunnelling []table.Ifindex
 	// mayDetach says that the table and the routes have no use for any other interface.
 	mayDetach bool
 }
@@ -59,7 +62,16 @@ func NewAttachments(node Node) *Attachments {
 func wantedAttachments(state *agent.State) (attachmentsWanted, bool) {
 	cfg := state.Settings.Config
 	routesFollowed := state.Plan.Settled && maps.Equal(state.Routed, RoutesOf(state.Plan.Table))
-	return attachmentsWanted{state.Inspection, cfg.Attach, state.Sites.Links(cfg.VIPs), routesFollowed}, true
+	return attachmentsWanted{state.Inspection, cfg.Attach, state.Sites.Links(cfg.VIPs), tunnelling(state.Plan.Table), routesFollowed}, true
+}
+
+func tunnelling(t table.Table) (links []table.Ifindex) {
+	for _, vip := range t.VIPs {
+		if vip.Tunnels() {
+			links = append(links, vip.Link)
+		}
+	}
+	return links
 }
 
 func (a *Attachments) reconcile(wanted attachmentsWanted) error {
@@ -75,7 +87,30 @@ func (a *Attachments) reconcile(wanted attachmentsWanted) error {
 	if wanted.mayDetach && slices.Equal(wanted.links, facts.Sites.Links(cfg.VIPs)) {
 		err = errors.Join(err, a.keepOnly(wanted.links))
 	}
-	return err
+	return errors.Join(err, a.ensureEgress(devicesOf(cfg, facts.Sites)))
+}
+
+// ensureEgress goes by the table in use, which until the plan has settled is an earlier agent's.
+func (a *Attachments) ensureEgress(devices []host.Interface) error {
+	needed := tunnelling(a.Tables.Table())
+	a.egress = nil
+	var errs []error
+	for _, device := range devices {
+		if _, attached := a.modes[device.Index]; !attached {
+			continue
+		}
+		wanted := slices.Contains(needed, device.Index)
+		repaired, err := a.Tables.SetEgress(device.Index, wanted)
+		if repaired {
+			a.Journal.Repaired(fmt.Sprintf("the egress program on %q", device.Name))
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("set the tunnel's egress program on %q: %w", device.Name, err))
+		} else if wanted {
+			a.egress = append(a.egress, device.Index)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // Try attaches as a config asks that is not yet in force, and then lets accept put it on the board. If either
@@ -108,9 +143,9 @@ func (a *Attachments) acknowledge(inspection uint64) {
 	}
 	a.summary.Store(&summary)
 
-	if facts := a.Board.Facts(); inspection > facts.Inspected || !maps.Equal(a.modes, facts.Attached) {
+	if facts := a.Board.Facts(); inspection > facts.Inspected || !maps.Equal(a.modes, facts.Attached) || !slices.Equal(a.egress, facts.Egress) {
 		a.Board.Post(func(facts *agent.Facts) {
-			facts.Attached, facts.Inspected = maps.Clone(a.modes), max(facts.Inspected, inspection)
+			facts.Attached, facts.Egress, facts.Inspected = maps.Clone(a.modes), a.egress, max(facts.Inspected, inspection)
 		})
 	}
 }

@@ -28,9 +28,9 @@ const (
 	excuseApart excuse = "apart"
 	// The owner has no agent, and neither has any reachable member that knows of it.
 	excuseOrphan excuse = "orphan"
-	// The VIP has moved away from a holder that had the connection, and direct return does not lead there.
+	// The VIP has moved away from a holder that had the connection, and no try leads there.
 	excuseMoved excuse = "moved"
-	// A filter came between the two, and the path probes have not come back for 10 s, or never have.
+	// A filter that stops the tunnel too came between the two, and the path probes have not come back for 10 s, or never have.
 	excuseFiltered excuse = "filtered"
 	// The node dialled a machine that had rebooted, by a table that still had it as it was before.
 	excuseRebooted excuse = "rebooted"
@@ -79,7 +79,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	forwarding := by.vipConfig(c.vip).Forwarding
 	provenAt := by.kernel.pathProvenAt(news, c.vip, owner)
 	filtered := by.filteredAfter(provenAt) || owner.filteredAfter(provenAt)
-	noDirectReturn := forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && (filtered || !owner.onSubnet())
+	noDirectReturn := forwarding == config.ForwardingNAT || fallsBackOnNAT(forwarding) && filtered
 	// A stand-in for a holder that has merely paused has to wait for it.
 	paused := met && plannedAt-heardAt >= noticeTime
 
@@ -90,7 +90,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 		return excuseGone
 	case noDirectReturn && !c.forwarded && !paused && owner != by.kernel:
 		return excuseMoved
-	case forwarding == config.ForwardingAuto && filtered && met && plannedAt-provenAt >= filterGrace:
+	case fallsBackOnNAT(forwarding) && filtered && met && plannedAt-provenAt >= filterGrace:
 		return excuseFiltered
 	case tooEarly && w.now-plannedAt > probeInterval:
 		return excuseFrozen
@@ -109,6 +109,10 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	default:
 		return noExcuse
 	}
+}
+
+func fallsBackOnNAT(forwarding config.Forwarding) bool {
+	return forwarding == config.ForwardingAuto || forwarding == config.ForwardingTunnel
 }
 
 // excuseForClosing judges an agent that ends a flow, or its own process's connection, as one to a dead backend.
@@ -150,7 +154,7 @@ func (k *kernel) pathProvenAt(news hearsay, v vip, to *kernel) moment {
 }
 
 func (m *machine) filteredAfter(at moment) bool {
-	return m.filter != filterNothing || m.filteredUntil > at
+	return m.filter == filterTunnel || m.filteredUntil > at
 }
 
 // lossy reports whether so much is lost that every beacon of a search may be.

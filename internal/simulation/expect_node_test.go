@@ -20,6 +20,14 @@ func (m *machine) expect(what string, args []string) error {
 		return same("it uses NAT for", m.backendsWith(table.NAT), args)
 	case "gives":
 		return same("its roles are", m.rolesOf(args[0]), args[1:])
+	case "reaches":
+		views := m.viewsOf(args[0])
+		if len(views) == 0 {
+			return errors.New("it knows no such backend")
+		}
+		return same("its path is", strings.Fields(fmt.Sprint(views[0].Path, " ", views[0].PathCause)), args[1:])
+	case "fits":
+		return same("its tunnel carries", []string{fmt.Sprint(m.viewsOf(args[0])[0].TunnelMTU)}, args[1:])
 	case "offers":
 		return errorUnless(slices.Contains(m.backendsWith(table.Ready|table.Fallback|table.Live), args[0]), "it offers that backend nothing")
 	case "keeps-flows":

@@ -31,6 +31,8 @@ type kernel struct {
 	// attached says that its programs see the interface's frames, and routes which VIPs its stack takes.
 	attached bool
 	routes   [config.MaxVIPs]bool
+	// egress says that a program sees what it sends.
+	egress bool
 	// blockedUntil is when netlink and the verifier answer again.
 	blockedUntil moment
 
@@ -119,11 +121,28 @@ func (m *machine) answersProbe(from *machine, probe plan.Endpoint) bool {
 		return probe.Address == m.kernel.echoAddress
 	case m.entry(vipAt(probe.Address)) == nil:
 		return false
+	case probe.Tunnel.AsReply:
+		return from.tunnelsTo(m, probe.Tunnel.To) && m.lists(vipAt(probe.Address), probe.TryPort) &&
+			m.filter != filterAnswers && m.filter != filterState && from.filter != filterState
+	case probe.Tunnel.To.IsValid():
+		return from.tunnelsTo(m, probe.Tunnel.To) && probe.Tunnel.Size <= min(m.pathMTU, from.pathMTU)
 	case probe.TryPort != 0:
-		return m.filter != filterTries && from.filter != filterTries
+		return m.filter.passesTries() && from.filter.passesTries()
 	default:
 		return m.filter != filterAnswers
 	}
+}
+
+// tunnelsTo is bpf/unwrap.h: it reports whether a machine would unwrap what this one sends to an address.
+func (m *machine) tunnelsTo(to *machine, address netip.Addr) bool {
+	return to.handlesEchoes() && to.kernel.echoAddress == address && m.filter != filterTunnel && to.filter != filterTunnel
+}
+
+func (m *machine) lists(v vip, port uint16) (listed bool) {
+	if entry := m.entry(v); entry != nil {
+		_, listed = entry.Service(port)
+	}
+	return listed
 }
 
 func (m *machine) echo(roundTrip time.Duration) plan.Echo {

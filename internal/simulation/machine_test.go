@@ -23,8 +23,10 @@ type machine struct {
 	countsFail bool
 
 	filter filter
-	// filteredUntil is when a filter last went.
+	// filteredUntil is when a filterTunnel last went.
 	filteredUntil moment
+	// pathMTU is the largest packet that gets to it or from it.
+	pathMTU table.MTU
 
 	kernel *kernel  // nil without power
 	agent  *process // nil while none runs
@@ -46,7 +48,7 @@ type backend struct {
 
 func (w *world) addMachine(name string) *machine {
 	m := &machine{
-		host: w.addHost(name), world: w, apartAt: map[*machine]moment{}, rejoinedAt: never, filteredUntil: never,
+		host: w.addHost(name), world: w, apartAt: map[*machine]moment{}, rejoinedAt: never, filteredUntil: never, pathMTU: linkMTU,
 		address: netip.AddrFrom4([4]byte{10, 0, 0, byte(len(w.machines) + 1)}),
 		config:  defaultConfig(),
 	}
@@ -104,7 +106,7 @@ func (m *machine) setCarrier(carrier bool) {
 }
 
 func (m *machine) setFilter(next filter) {
-	if m.filter != filterNothing {
+	if m.filter == filterTunnel {
 		m.filteredUntil = m.world.now
 	}
 	m.filter = next

@@ -45,7 +45,13 @@ const (
 	filterNothing filter = ""
 	filterTries   filter = "tries"   // frames with a client's address, to or from another node
 	filterAnswers filter = "answers" // frames from a VIP
+	filterState   filter = "state"   // tries, and answers to what has not come in by the same port
+	filterTunnel  filter = "tunnel"  // tries, whether bare or wrapped
 )
+
+func (f filter) passesTries() bool { return f == filterNothing || f == filterAnswers }
+
+const linkMTU table.MTU = 1500
 
 func (w *world) startNetwork() {
 	w.jitter, w.lossyAt = wireDelay, never

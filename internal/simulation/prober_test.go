@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/xdplb/xdplb/control/plan"
@@ -22,6 +23,10 @@ type reply struct {
 
 func isPathProbe(endpoint plan.Endpoint) bool { return isVIP(endpoint.Address) }
 
+func isWrappedTry(probe plan.Endpoint) bool {
+	return probe.Tunnel.To.IsValid() && !probe.Tunnel.AsReply
+}
+
 func (*prober) Token() uint64 { return 0 }
 
 func (p *prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
@@ -38,7 +43,7 @@ func (p *prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 	}
 	for try, echo := range echoes {
 		answer := plan.Endpoint{Link: try.Link, Address: try.Address, MAC: try.MAC}
-		if _, answered := echoes[answer]; answered && try.TryPort != 0 {
+		if _, answered := echoes[answer]; answered && try.TryPort != 0 || isWrappedTry(try) {
 			p.kernel.provenAt[path{vipAt(try.Address), echo.Instance}] = now
 		}
 	}
@@ -55,7 +60,7 @@ func (p *prober) Send(_ []table.Link, endpoints []plan.Endpoint) {
 	}
 	for _, endpoint := range endpoints {
 		w.pathsProbed = w.pathsProbed || endpoint.TryPort != 0
-		peer, roundTrip := w.recipient(p.machine, endpoint.MAC, endpoint.Address), 2*w.delay()+w.echoDelay
+		peer, roundTrip := w.recipient(p.machine, endpoint.MAC, cmp.Or(endpoint.Tunnel.To, endpoint.Address)), 2*w.delay()+w.echoDelay
 		if peer.answersProbe(p.machine, endpoint) && w.asks(p.host, peer.host) && !w.chance(w.echoLoss) {
 			p.replies = append(p.replies, reply{endpoint, w.now + roundTrip, peer.echo(roundTrip)})
 		}

@@ -36,7 +36,7 @@ func (p *process) Follow(state *agent.State) {
 	}
 	p.followDestinations(state.Destinations)
 	p.followRoutes()
-	if state.Inspection > p.facts.Inspected {
+	if state.Inspection > p.facts.Inspected || p.kernel.table.Tunnels() != (len(p.facts.Egress) > 0) {
 		p.inspectAttachments()
 	}
 }
@@ -73,13 +73,24 @@ func (p *process) inspectAttachments() {
 			p.post(func(facts *agent.Facts) { facts.Reattachments++ })
 		}
 		p.attach()
-		p.attaching = false
+		p.attaching, p.kernel.egress = false, p.kernel.table.Tunnels()
+		p.acknowledgeEgress()
 		if inspection > p.facts.Inspected {
 			p.post(func(facts *agent.Facts) { facts.Inspected = inspection })
 		} else if p.state.Inspection > inspection {
 			p.inspectAttachments()
 		}
 	})
+}
+
+func (p *process) acknowledgeEgress() {
+	var links []table.Ifindex
+	if p.kernel.egress {
+		links = append(links, linkIndex)
+	}
+	if !slices.Equal(links, p.facts.Egress) {
+		p.post(func(facts *agent.Facts) { facts.Egress = links })
+	}
 }
 
 func (p *process) followRoutes() {

@@ -196,12 +196,12 @@ func (w *world) checkHolder(v vip) error {
 	return nil
 }
 
-// isIrreplaceable reports whether it has connections, and some member that could follow it has no direct path to it.
+// isIrreplaceable reports whether it has connections, and some member that could follow it could not try it.
 func (m *machine) isIrreplaceable(v vip, eligible []*machine) bool {
 	hasConnections := slices.ContainsFunc(m.world.connections, func(c *connection) bool { return c.vip == v && c.anchor() == m.kernel })
-	filtered := slices.ContainsFunc(eligible, func(other *machine) bool { return other.filter != filterNothing })
+	filtered := slices.ContainsFunc(eligible, func(other *machine) bool { return other.filter == filterTunnel })
 	forwarding := m.vipConfig(v).Forwarding
-	return hasConnections && (forwarding == config.ForwardingNAT || forwarding == config.ForwardingAuto && filtered)
+	return hasConnections && (forwarding == config.ForwardingNAT || fallsBackOnNAT(forwarding) && filtered)
 }
 
 func (c *connection) isStillConfigured() bool {

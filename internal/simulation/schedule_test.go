@@ -15,7 +15,7 @@ func (w *world) assemble() {
 	vips, mixed := pick(w, 1, 1, 1, 2, 2, 3), w.chance(0.3)
 	settings, listed := fmt.Sprintf("vips=%d", vips), false
 	for v := range vip(vips) {
-		mode := pick(w, "", "", "", "", "forwarding=direct", "forwarding=nat", "forwarding=nat", "forwarding=none", "forwarding=none", "announce=false", "onConflict=claim")
+		mode := pick(w, "", "", "", "", "forwarding=direct", "forwarding=tunnel", "forwarding=nat", "forwarding=nat", "forwarding=none", "forwarding=none", "announce=false", "onConflict=claim")
 		if mode != "" {
 			settings += fmt.Sprintf(" %s.%s", v, mode)
 		}
@@ -46,8 +46,8 @@ func (w *world) assemble() {
 		w.run("own-clients k")
 	}
 	w.run("own-clients %s", pick(w, members...))
-	if w.chance(0.1) {
-		w.run("filter %s", pick(w, members...))
+	if w.chance(0.15) {
+		w.run("%s %s", pick(w, filters...), pick(w, append(members, strings.Join(members, " "))...))
 	}
 
 	w.run("dial 6443,6443,80")
@@ -111,6 +111,7 @@ func (w *world) maybeRevive(m *machine) bool {
 }
 
 var (
+	filters       = strings.Fields("filter filter-state filter-tunnel")
 	machineFaults = strings.Fields("power-off power-off reboot unplug partition partition heal heal crash unready unlisten serve serve listen readdress")
 	nodeFaults    = slices.Concat(machineFaults, strings.Fields("kill kill stop restart stall drain undrain reload reload stranger replay interrupt filter block detach role"))
 )
@@ -129,6 +130,8 @@ func (w *world) injectFault(m *machine) {
 		w.run("start %s", m.name)
 	case "stall", "block":
 		w.run("%s %s %dms", fault, m.name, pick(w, 70, 400, 1200, 3000))
+	case "filter":
+		w.run("%s %s", pick(w, filters...), m.name)
 	case "partition":
 		w.splitOff(m)
 	case "reload":

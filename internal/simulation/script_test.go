@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // run carries out one line of a scenario. testdata/README.md describes the language.
@@ -44,6 +45,8 @@ var machineCommands = map[string]func(*machine){
 	"behind-router":   func(m *machine) { m.leaveSubnet(true) },
 	"filter":          func(m *machine) { m.setFilter(filterTries) },
 	"filter-answers":  func(m *machine) { m.setFilter(filterAnswers) },
+	"filter-state":    func(m *machine) { m.setFilter(filterState) },
+	"filter-tunnel":   func(m *machine) { m.setFilter(filterTunnel) },
 	"unfilter":        func(m *machine) { m.setFilter(filterNothing) },
 	"detach":          (*machine).detach,
 	"own-clients":     func(m *machine) { m.world.diallers = append(m.world.diallers, m) },
@@ -69,12 +72,15 @@ var backendCommands = map[string]func(*kernel, uint16, *backend){
 }
 
 var worldCommands = map[string]func(*world, []string){
-	"nodes":       func(w *world, words []string) { w.declare(words, false) },
-	"servers":     func(w *world, words []string) { w.declare(words, true) },
-	"configure":   (*world).configure,
-	"stall":       forDuration((*machine).stall),
-	"block":       forDuration((*machine).block),
-	"partition":   (*world).partition,
+	"nodes":     func(w *world, words []string) { w.declare(words, false) },
+	"servers":   func(w *world, words []string) { w.declare(words, true) },
+	"configure": (*world).configure,
+	"stall":     forDuration((*machine).stall),
+	"block":     forDuration((*machine).block),
+	"partition": (*world).partition,
+	"path-mtu": func(w *world, words []string) {
+		w.machinesNamed(words[:1])[0].pathMTU = table.MTU(w.parseNumber(words[1]))
+	},
 	"heal":        func(w *world, _ []string) { w.heal() },
 	"network":     (*world).degrade,
 	"lose-echoes": func(w *world, words []string) { w.echoLoss = w.parsePercentage(words[0]) },

@@ -70,7 +70,7 @@ func (p *process) place() agent.Place {
 	place := agent.Place{ID: p.id(), Segments: map[netip.Addr]plan.Segment{}, IdleAnswerers: map[netip.Addr][]table.MAC{}}
 	link := table.Link{Index: linkIndex, MAC: p.mac, IPv4: p.address}
 	for _, entry := range p.settings().VIPs {
-		place.Segments[entry.Address] = plan.Segment{Link: link, Address: p.address, Carrier: !p.unplugged, Remote: !p.onSubnet()}
+		place.Segments[entry.Address] = plan.Segment{Link: link, Address: p.address, Carrier: !p.unplugged, MTU: linkMTU, Remote: !p.onSubnet()}
 		if p.proxiesARP {
 			place.IdleAnswerers[entry.Address] = []table.MAC{p.mac}
 		}

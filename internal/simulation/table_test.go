@@ -84,12 +84,18 @@ func (w *world) describeTable(t table.Table) string {
 		if entry.Holder {
 			text.WriteString(" HOLDER")
 		}
+		if entry.ReplyVia.MTU != 0 {
+			fmt.Fprintf(&text, " via %s", w.nameOf(entry.ReplyVia.Address))
+		}
 		for _, service := range entry.Services {
 			fmt.Fprintf(&text, " :%d", service.Port)
 			for _, backend := range service.Backends {
 				fmt.Fprintf(&text, " %s=%s", w.nameOf(backend.Member.Addr), backend.Roles.State())
 				if backend.Roles&table.NAT != 0 {
 					text.WriteString("/nat")
+				}
+				if station, _ := entry.Station(backend.Member); station.TunnelMTU != 0 {
+					text.WriteString("/tunnel")
 				}
 			}
 			if !service.Accepting && len(service.Peers) > 0 {

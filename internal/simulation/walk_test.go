@@ -32,10 +32,22 @@ func (w *world) transmit(c *connection) (outcome, *machine) {
 		return lost, nil
 	}
 	result, at := first.receive(c)
-	if result == taken && (at.filter == filterAnswers || !at.reaches(c.client.host)) {
+	if result == taken && !at.answerArrives(c, first) {
 		return lost, nil
 	}
 	return result, at
+}
+
+// answerArrives is bpf/egress.h, for a packet that came in by the given node.
+func (m *machine) answerArrives(c *connection, first *machine) bool {
+	exit := m
+	if entry := m.entry(c.vip); entry != nil && m.kernel.egress && entry.ReplyVia.MTU != 0 && c.translator == nil {
+		exit = m.world.recipient(m, entry.ReplyVia.MAC, entry.ReplyVia.Address)
+		if !m.tunnelsTo(exit, entry.ReplyVia.Address) || !m.reaches(exit.host) || !exit.lists(c.vip, c.port) {
+			return false
+		}
+	}
+	return exit.filter != filterAnswers && (exit.filter != filterState || exit == first) && exit.reaches(c.client.host)
 }
 
 // receive is bpf/xdplb.c, for a packet that comes straight from a client.
@@ -57,6 +69,10 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 	passes := [2]table.Roles{table.Live, table.MayOwn}
 	if c.isNew() {
 		passes = [2]table.Roles{table.Ready, table.Fallback}
+	}
+
+	if service.LocalFirst && m.wants(c, false) {
+		return m.take(c, m), m
 	}
 
 	row := rowOf(service.Backends, c.hash, make([]table.Backend, 0, 2*table.RowLength))
@@ -95,16 +111,24 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 }
 
 func (m *machine) try(c *connection, station table.Station, secondPass bool) (outcome, *machine) {
-	to := m.world.recipient(m, station.MAC, c.vip.address())
+	to, wrapped := m.world.recipient(m, station.MAC, c.vip.address()), station.TunnelMTU != 0
+	if wrapped {
+		to = m.world.recipient(m, station.MAC, station.Address)
+	}
 	if to == m {
 		m.world.fail(fmt.Errorf("%s's walk loops through itself", m.name))
 	}
-	if to == nil || to.kernel == nil || !m.reaches(to.host) || m.filter == filterTries || to.filter == filterTries {
-		return lost, nil
-	}
 	switch {
+	case to == nil || to.kernel == nil || !m.reaches(to.host):
+		return lost, nil
+	case wrapped && (!m.tunnelsTo(to, station.Address) || to.entry(c.vip) == nil):
+		return lost, nil
+	case !wrapped && (!m.filter.passesTries() || !to.filter.passesTries()):
+		return lost, nil
 	case to.entry(c.vip) == nil:
 		return to.passToStack(c), to
+	case wrapped && !to.lists(c.vip, c.port) && to.reaches(m.host):
+		return missed, nil
 	case to.translates(c):
 		return to.followFlow(c), to
 	case to.wants(c, secondPass):

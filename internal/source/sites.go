@@ -105,7 +105,8 @@ func (s *Sites) post(settings *agent.Settings, place agent.Place) {
 	for vip, site := range place.Sites {
 		place.IdleAnswerers[vip] = place.Network.IdleAnswerers(vip)
 		place.Segments[vip] = plan.Segment{
-			Link: site.Link, Address: site.Address, Carrier: site.Interface.Carrier, VIPIsAddress: place.Network.Has(vip), Remote: site.Remote,
+			Link: site.Link, Address: site.Address, Carrier: site.Interface.Carrier, MTU: site.Interface.MTU,
+			VIPIsAddress: place.Network.Has(vip), Remote: site.Remote,
 		}
 	}
 	s.board.Post(func(facts *agent.Facts) {

@@ -14,6 +14,8 @@ type Table struct {
 	Members  []Member
 	VIPs     []VIP
 	NATPorts NATPorts
+	// TunnelKeys tag what is wrapped. The first is for sending, and both are accepted.
+	TunnelKeys [2]TunnelKey
 }
 
 // A Link is one of this node's interfaces.
@@ -37,15 +39,21 @@ type VIP struct {
 	Holder  bool    // this node answers ARP or neighbour solicitations
 	// DropOtherPorts closes the TCP and UDP ports that are no service's.
 	DropOtherPorts bool
-	Stations       []Station
-	Services       []Service
+	// ReplyVia, unless zero, is the holder that this node's own replies must go through.
+	ReplyVia Tunnel
+	Stations []Station
+	Services []Service
 }
 
-// A Station is where a member is, as seen from one VIP's segment. Under NAT the MAC may be a router's.
+// A Station is where a member is, as seen from one VIP's segment. Unless its path is direct, the MAC may be a router's.
 type Station struct {
 	Member  MemberID
 	Address netip.Addr
 	MAC     MAC
+	// TunnelMTU is the largest packet that the tunnel to it carries. With zero, tries go bare.
+	TunnelMTU MTU
+	// BothWays says that its replies must come through the holder. The dataplane only keeps it for the next agent.
+	BothWays bool
 }
 
 // A Service is one TCP port of a VIP.
@@ -62,6 +70,8 @@ type Service struct {
 	Patient bool
 	// Translating says that there may be flows under NAT. It must be set if a backend has the NAT role.
 	Translating bool
+	// LocalFirst has this node keep the new connections that reach it while it is Accepting.
+	LocalFirst bool
 	// Backends fill the rows. Each must have a Station on the VIP.
 	Backends []Backend
 	// Peers take this node's own clients when its backend can't.
@@ -115,18 +125,19 @@ const (
 
 // Equal reports whether the two tables hold the same values in the same order.
 func (t Table) Equal(other Table) bool {
-	return t.Self == other.Self && t.NATPorts == other.NATPorts && slices.Equal(t.Links, other.Links) && slices.Equal(t.Members, other.Members) &&
+	return t.Self == other.Self && t.NATPorts == other.NATPorts && t.TunnelKeys == other.TunnelKeys &&
+		slices.Equal(t.Links, other.Links) && slices.Equal(t.Members, other.Members) &&
 		slices.EqualFunc(t.VIPs, other.VIPs, VIP.equal)
 }
 
 func (v VIP) equal(other VIP) bool {
 	return v.Address == other.Address && v.Link == other.Link && v.Holder == other.Holder && v.DropOtherPorts == other.DropOtherPorts &&
-		slices.Equal(v.Stations, other.Stations) && slices.EqualFunc(v.Services, other.Services, Service.equal)
+		v.ReplyVia == other.ReplyVia && slices.Equal(v.Stations, other.Stations) && slices.EqualFunc(v.Services, other.Services, Service.equal)
 }
 
 func (s Service) equal(other Service) bool {
 	return s.Name == other.Name && s.Port == other.Port && s.Target == other.Target && s.Redirected == other.Redirected &&
-		s.Accepting == other.Accepting && s.Patient == other.Patient && s.Translating == other.Translating &&
+		s.Accepting == other.Accepting && s.Patient == other.Patient && s.Translating == other.Translating && s.LocalFirst == other.LocalFirst &&
 		slices.Equal(s.Backends, other.Backends) && slices.Equal(s.Peers, other.Peers)
 }
 

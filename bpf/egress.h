@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// What a tunnel asks of this node's replies. The program is attached only where there is one.
+#pragma once
+
+#include "wrap.h"
+
+enum { TCP_OPTION_MSS = 0x0204 }; // Its kind and length.
+
+struct mss_option {
+	__be16 kind_and_length;
+	__be16 mss;
+};
+
+// Has the client send segments that fit the narrowest tunnel, since any node may come to forward them.
+// Linux puts this option first.
+static __always_inline void lower_mss(struct packet *packet, enum family family, struct tcphdr *tcp, __u16 mtu)
+{
+	struct mss_option *option = (void *)(tcp + 1);
+	const __u16 fitting = mtu - ip_header_size(family) - sizeof(*tcp);
+
+	if (!HOLDS(packet, option) || tcp->doff <= sizeof(*tcp) / 4 ||
+	    option->kind_and_length != bpf_htons(TCP_OPTION_MSS) || bpf_ntohs(option->mss) <= fitting)
+		return;
+
+	const __be16 offered = option->mss;
+	option->mss = bpf_htons(fitting);
+	bpf_l4_csum_replace(packet->context, (void *)&tcp->check - (void *)packet->ethernet, offered,
+			    bpf_htons(fitting), sizeof(offered));
+}
+
+static __always_inline enum verdict reply_ip(struct packet *packet, enum family family)
+{
+	struct datagram datagram;
+	__u32 index;
+
+	enum parsed parsed = parse_ip(packet, packet->ethernet + 1, family, &datagram);
+	if (parsed != PARSED)
+		return unparsed(parsed);
+
+	const struct vip *vip = find_vip(packet, datagram.source, family, &index);
+	struct tcphdr *tcp = datagram.payload;
+	if (!vip || datagram.protocol != IPPROTO_TCP)
+		return PASS;
+	if (!HOLDS(packet, tcp))
+		return SHORT;
+	if (!find_service(packet->table, index, tcp->source))
+		return PASS;
+
+	if (tcp->syn && vip->least_tunnel_mtu)
+		lower_mss(packet, family, tcp, vip->least_tunnel_mtu);
+	if (!vip->reply_via.tunnel_mtu || !reload(packet))
+		return PASS;
+
+	const struct station *holder = &vip->reply_via;
+	const struct wrapping how = {.to = &holder->address, .via = &holder->mac, .kind = CONTROL_WRAPPED_REPLY};
+	return send_wrapped(packet, holder, how, family);
+}
+
+// ROUTE says that the reply did not fit, and has become an error for this node's own stack.
+static __always_inline enum verdict reply_frame(struct packet *packet)
+{
+	if (!packet->table)
+		return PASS;
+	if (!HOLDS(packet, packet->ethernet))
+		return SHORT;
+
+	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
+		return reply_ip(packet, IPV4);
+	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
+		return reply_ip(packet, IPV6);
+	return PASS;
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// Turns a segment that does not fit a tunnel into the ICMP error that tells its sender what does.
+#pragma once
+
+#include "resize.h"
+#include "tag.h"
+
+enum { ICMP4_FRAGMENTATION_NEEDED = 4, ICMP6_TOO_BIG = 2 };
+
+// The size that it will have on the wire, where merged segments are parted again.
+static __always_inline __u32 size_on_wire(const struct packet *packet, enum family family)
+{
+	const struct __sk_buff *skb = packet->context;
+	const struct tcphdr *tcp = (void *)(packet->ethernet + 1) + ip_header_size(family);
+
+	if (packet->is_skb && skb->gso_size && HOLDS(packet, tcp))
+		return ip_header_size(family) + tcp->doff * 4 + skb->gso_size;
+	return packet->length - sizeof(struct ethernet);
+}
+
+// Under tc the quoted segment's checksum may be unfinished, and the kernel or the NIC would finish it after
+// ICMP's own is made. That changes nothing in a header that sums to zero.
+static __always_inline void neutralise_checksum(struct tcphdr *tcp)
+{
+	tcp->check = 0;
+	tcp->urg_ptr = 0;
+	tcp->urg_ptr = ~checksum_fold(checksum_add(0, tcp, sizeof(*tcp)));
+}
+
+// The error has this node's own MAC at both ends, by which is_own_error knows it.
+static __always_inline bool answer_too_big(struct packet *packet, enum family family, __u16 mtu, __u8 ttl)
+{
+	const __u32 header_size = ip_header_size(family);
+	const __u32 message_size = sizeof(struct icmp) + header_size + sizeof(struct tcphdr);
+	const __u8 protocol = family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
+	struct datagram datagram;
+
+	if (parse_ip(packet, packet->ethernet + 1, family, &datagram) != PARSED || datagram.protocol != IPPROTO_TCP ||
+	    datagram.payload != datagram.header + header_size)
+		return false;
+	if (!truncate(packet, sizeof(struct ethernet) + header_size + sizeof(struct tcphdr)) ||
+	    !resize_head(packet, header_size + sizeof(struct icmp), family, 0))
+		return false;
+
+	void *header = packet->ethernet + 1;
+	struct icmp *icmp = header + header_size;
+	struct tcphdr *tcp = (void *)(icmp + 1) + header_size;
+	if (!HOLDS(packet, tcp))
+		return false;
+
+	const int words = family == IPV4 ? 1 : 4;
+	__be32 *addresses = source_in(header, family);
+	const __be32 *quoted = source_in(icmp + 1, family);
+	put_address(addresses, quoted + words, family);
+	put_address(addresses + words, quoted, family);
+	finish_ip_header(header, family, protocol, ttl, message_size);
+
+	neutralise_checksum(tcp);
+	*icmp = (struct icmp){
+		.type = family == IPV4 ? ICMP4_UNREACHABLE : ICMP6_TOO_BIG,
+		.code = family == IPV4 ? ICMP4_FRAGMENTATION_NEEDED : 0,
+		.rest = bpf_htonl(mtu),
+	};
+	const __u32 pseudo_header = family == IPV4 ? 0
+						   : checksum_add(bpf_htons(message_size + protocol), addresses,
+								  2 * sizeof(struct address));
+	icmp->checksum = ~checksum_fold(checksum_add(pseudo_header, icmp, sizeof(*icmp) + header_size));
+	transmit_to(packet, own_link(packet)->mac);
+	return true;
+}
+
+// XDP can't look up the way to a client, so it passes its errors to tc.
+static __always_inline bool is_own_error(const struct packet *packet, const struct datagram *datagram)
+{
+	const enum family family = datagram->family;
+	const struct icmp *icmp = datagram->payload;
+
+	return datagram->protocol == (family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6) && HOLDS(packet, icmp) &&
+	       icmp->type == (family == IPV4 ? ICMP4_UNREACHABLE : ICMP6_TOO_BIG) &&
+	       mac_equal(&packet->ethernet->source, &own_link(packet)->mac) && is_vip(packet, datagram->source, family);
+}
