@@ -102,6 +102,11 @@ func NumberedTCP(from, to netip.AddrPort, flags TCPFlags, ttl uint8, sequence ui
 	return tcp(from, to, flags, ttl, uint64(sequence)<<32, nil)
 }
 
+// Keepalive returns an IP packet that repeats the last acknowledged byte's number, which the other end answers with an ACK.
+func Keepalive(from, to netip.AddrPort, unacknowledged, expected uint32) []byte {
+	return tcp(from, to, ACK, DefaultTTL, uint64(unacknowledged-1)<<32|uint64(expected), nil)
+}
+
 // tcp takes the sequence and acknowledgement numbers as one.
 func tcp(from, to netip.AddrPort, flags TCPFlags, ttl uint8, numbers uint64, payload []byte) []byte {
 	const headerLength, window = tcpSize / 4 << 12, 0xffff

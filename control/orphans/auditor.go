@@ -88,11 +88,12 @@ func audit(ctx context.Context, vips []netip.Addr) error {
 	// A challenge passes conntrack by, so it has to bear the addresses that the socket has.
 	type ends struct{ service, client netip.AddrPort }
 	translations := map[ends]netfilter.Translation{}
-	toService := func(service, client netip.AddrPort) (from, to netip.AddrPort) {
+	toService := func(list *cluster.ConnectionList, i int) (netip.Addr, []byte) {
+		service, client := list.At(i)
 		if t, translated := translations[ends{service, client}]; translated {
-			return t.ClientAsSeen, t.Backend
+			return synACK(t.ClientAsSeen, t.Backend)
 		}
-		return client, service
+		return synACK(client, service)
 	}
 
 	var conntrack netfilter.Conntrack

@@ -30,6 +30,16 @@ const (
 // Challenge has the clients of connections that have lost their backend send an ACK, which draws a reset.
 // It returns their number once done, which takes several seconds, and an error if no round could be sent.
 func Challenge(ctx context.Context, list *cluster.ConnectionList) (int, error) {
+	return challenge(ctx, list, toClient)
+}
+
+// ChallengeAcrossFilter is Challenge for where a stateful filter drops a SYN+ACK of a connection that it has not seen.
+// Each is followed by a keepalive, from which such a filter picks the connection up.
+func ChallengeAcrossFilter(ctx context.Context, list *cluster.ConnectionList) (int, error) {
+	return challenge(ctx, list, toClient, keepaliveToClient)
+}
+
+func challenge(ctx context.Context, list *cluster.ConnectionList, forms ...form) (int, error) {
 	if list.Len() == 0 {
 		return 0, nil
 	}
@@ -40,7 +50,7 @@ func Challenge(ctx context.Context, list *cluster.ConnectionList) (int, error) {
 			return 0, ctx.Err()
 		}
 		lastRound = time.Now()
-		err = sendChallenges(ctx, list, toClient)
+		err = sendChallenges(ctx, list, forms...)
 		sent = sent || err == nil
 	}
 	if sent {
@@ -49,13 +59,26 @@ func Challenge(ctx context.Context, list *cluster.ConnectionList) (int, error) {
 	return list.Len(), err
 }
 
-// A direction picks the end of a connection that gets the challenge.
-type direction func(service, client netip.AddrPort) (from, to netip.AddrPort)
+// A form makes the challenge for one of a list's connections, or nil, and says which address gets it.
+type form func(list *cluster.ConnectionList, i int) (to netip.Addr, packet []byte)
 
-func toClient(service, client netip.AddrPort) (from, to netip.AddrPort) { return service, client }
+// synACK needs no sequence numbers: an established socket answers it, and conntrack lets it by.
+func synACK(from, to netip.AddrPort) (netip.Addr, []byte) {
+	return to.Addr(), frame.TCP(from, to, frame.SYN|frame.ACK, frame.DefaultTTL, nil)
+}
+
+func toClient(list *cluster.ConnectionList, i int) (netip.Addr, []byte) { return synACK(list.At(i)) }
+
+func keepaliveToClient(list *cluster.ConnectionList, i int) (netip.Addr, []byte) {
+	service, client := list.At(i)
+	if i >= len(list.Positions) {
+		return client.Addr(), nil
+	}
+	return client.Addr(), frame.Keepalive(service, client, list.Positions[i].Backend, list.Positions[i].Client)
+}
 
 // sendChallenges sends one for each connection, and returns an error only if none could be sent.
-func sendChallenges(ctx context.Context, list *cluster.ConnectionList, ends direction) error {
+func sendChallenges(ctx context.Context, list *cluster.ConnectionList, forms ...form) error {
 	if list.Len() == 0 {
 		return nil
 	}
@@ -89,18 +112,24 @@ func sendChallenges(ctx context.Context, list *cluster.ConnectionList, ends dire
 			case <-pace.C:
 			}
 		}
-		from, to := ends(list.At((first + i) % list.Len()))
-		var address unix.Sockaddr = &unix.SockaddrInet6{Addr: to.Addr().As16()}
-		if to.Addr().Is4() {
-			address = &unix.SockaddrInet4{Addr: to.Addr().As4()}
+		for _, form := range forms {
+			if to, packet := form(list, (first+i)%list.Len()); packet != nil {
+				err = unix.Sendto(socket, packet, 0, socketAddress(to))
+				sent = sent || err == nil
+			}
 		}
-		err = unix.Sendto(socket, frame.TCP(from, to, frame.SYN|frame.ACK, frame.DefaultTTL, nil), 0, address)
-		sent = sent || err == nil
 	}
 	if sent {
 		return nil
 	}
 	return fmt.Errorf("nothing could be sent: %w", err)
+}
+
+func socketAddress(address netip.Addr) unix.Sockaddr {
+	if address.Is4() {
+		return &unix.SockaddrInet4{Addr: address.As4()}
+	}
+	return &unix.SockaddrInet6{Addr: address.As16()}
 }
 
 func sleep(ctx context.Context, duration time.Duration) bool {

@@ -196,7 +196,11 @@ func (o *Orphans) condemn() {
 // challenge starts again once a long doubt has ended, for the connections that the dataplane could not recognise.
 func (o *Orphans) challenge(ctx context.Context, list *cluster.ConnectionList) {
 	inDoubt := func() bool { return len(viewOf(o.state.Load(), list.VIP).Doubts) > 0 }
-	count, err := orphans.Challenge(ctx, list)
+	challenge := orphans.Challenge
+	if hasStatefulFilter(viewOf(o.state.Load(), list.VIP)) {
+		challenge = orphans.ChallengeAcrossFilter
+	}
+	count, err := challenge(ctx, list)
 	o.logChallenged(ctx, list.VIP, count, err)
 	if !inDoubt() {
 		return
@@ -211,8 +215,15 @@ func (o *Orphans) challenge(ctx context.Context, list *cluster.ConnectionList) {
 		case <-time.After(doubtPollInterval):
 		}
 	}
-	count, err = orphans.Challenge(ctx, list)
+	count, err = challenge(ctx, list)
 	o.logChallenged(ctx, list.VIP, count, err)
+}
+
+// hasStatefulFilter goes by the one path that such a filter leaves.
+func hasStatefulFilter(view plan.VIPView) bool {
+	return slices.ContainsFunc(view.Services, func(service plan.ServiceView) bool {
+		return slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Path == plan.PathBothWays })
+	})
 }
 
 func viewOf(state *agent.State, vip netip.Addr) plan.VIPView {
