@@ -85,8 +85,12 @@ func writeMapVIPs(w io.Writer, dump loader.Dump) {
 		} else {
 			fmt.Fprintf(w, "%s on %s: %s\n", vip.Address, mapInterface(vip.Interface), role)
 		}
-		writeMapTable(w, "  MEMBER\tADDRESS\tMAC", vip.Stations, func(s loader.StationDump) string {
-			return fmt.Sprintf("  %s\t%s\t%s", s.Member, mapAddress(s.Address), s.MAC)
+		if via := vip.ReplyVia; via.MTU != 0 {
+			fmt.Fprintf(w, "  this node's replies go through the tunnel to %s at %s, MTU %d\n", via.Address, via.MAC, via.MTU)
+		}
+		writeMapTable(w, "  MEMBER\tADDRESS\tMAC\t", vip.Stations, func(s loader.StationDump) string {
+			tunnel := fmt.Sprintf("by tunnel%s, MTU %d", mapChoice(s.BothWays, " both ways", ""), s.TunnelMTU)
+			return fmt.Sprintf("  %s\t%s\t%s\t%s", s.Member, mapAddress(s.Address), s.MAC, mapChoice(s.TunnelMTU != 0, tunnel, ""))
 		})
 	}
 }
@@ -100,6 +104,9 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 		if service.Target.IsValid() {
 			fmt.Fprintf(w, "  this node's backend: %s%s, %s\n", service.Target, mapChoice(service.Redirected, " through netfilter", ""),
 				mapChoice(service.Accepting, "Ready", "not Ready"))
+		}
+		if service.LocalFirst {
+			fmt.Fprintln(w, "  while that is Ready, it gets every new connection that reaches this node")
 		}
 		fmt.Fprintf(w, "  peers for its own clients: %s\n", listOrNone(mapStrings(service.Peers)))
 		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", "draws a reset"))

@@ -25,6 +25,7 @@ const shownEvents = 5
 var (
 	conditionColours = map[admin.Condition]colour{admin.Serving: green, admin.Degraded: yellow, admin.Down: red}
 	stateColours     = map[table.State]colour{table.StateReady: green, table.StateDraining: yellow, table.StateSuspect: red, table.StateGone: red}
+	detourWords      = map[plan.Path]string{plan.PathTunnel: "by tunnel", plan.PathBothWays: "by tunnel both ways", plan.PathNAT: "by NAT"}
 )
 
 // A statusPage writes a status for a person.
@@ -143,11 +144,7 @@ func (p statusPage) writeService(w io.Writer, status admin.Status, vip admin.VIP
 	fmt.Fprintln(w)
 
 	for _, backend := range service.Backends {
-		path := string(backend.Path)
-		if backend.Path == plan.PathNAT {
-			path = strings.TrimSuffix("by NAT: "+backend.PathReason, ": ")
-		}
-		fmt.Fprintf(w, "    %s\t%s\t%s", backend.Member, path, p.paint(stateColours[backend.State], string(backend.State)))
+		fmt.Fprintf(w, "    %s\t%s\t%s", backend.Member, describePath(backend), p.paint(stateColours[backend.State], string(backend.State)))
 		if backend.Reason != "" && backend.Since.IsZero() {
 			fmt.Fprintf(w, " (%s)", backend.Reason)
 		} else if backend.Reason != "" {
@@ -155,6 +152,14 @@ func (p statusPage) writeService(w io.Writer, status admin.Status, vip admin.VIP
 		}
 		fmt.Fprintln(w)
 	}
+}
+
+func describePath(backend plan.BackendView) string {
+	words, isDetour := detourWords[backend.Path]
+	if !isDetour {
+		return string(backend.Path)
+	}
+	return strings.TrimSuffix(words+": "+backend.PathReason, ": ")
 }
 
 func (p statusPage) writeRates(w io.Writer, counters loader.Counters) {

@@ -84,7 +84,8 @@ func writeTrace(w io.Writer, t trace.Trace) error {
 func writeWalk(w io.Writer, packet string, walk trace.Walk, refusal string) {
 	var steps []string
 	for _, try := range walk.Tries {
-		steps = append(steps, fmt.Sprintf("is tried at %s (%s)%s", try.Member, try.MAC, mapChoice(try.SecondPass, ", in the second pass", "")))
+		steps = append(steps, fmt.Sprintf("is tried at %s (%s%s)%s", try.Member, mapChoice(try.Tunnel, "by tunnel, through ", ""), try.MAC,
+			mapChoice(try.SecondPass, ", in the second pass", "")))
 	}
 	switch walk.End {
 	case trace.Taken:

@@ -72,7 +72,8 @@ var (
 	roundTrip   = gauge("echo_round_trip_seconds", "The latest echo's round trip to a live member.", "vip", "member")
 
 	backendState       = gauge("backend_state", "1 for the backend's state (Ready, Draining, Suspect or Gone), else 0.", "vip", "port", "backend", "state")
-	backendPath        = gauge("backend_path", "1 for the way this node would reach the backend (direct or nat), else 0.", "vip", "port", "backend", "path")
+	backendPath        = gauge("backend_path", "1 for the way this node would reach the backend (direct, tunnel, tunnel-both-ways or nat), else 0.", "vip", "port", "backend", "path")
+	tunnelMTU          = gauge("tunnel_mtu_bytes", "The largest packet that the tunnel to the backend carries. Absent where there is none.", "vip", "port", "backend")
 	backendUnreachable = gauge("backend_unreachable", "1 for the likely cause (firewall, no-route, dead-gateway or wrong-route) if clients can't reach the backend, else 0.", "vip", "port", "backend", "cause")
 	backendPackets     = counter("backend_packets", "Packets that this node sent to the backend.", "backend")
 	backendBytes       = counter("backend_bytes", "Bytes that this node sent to the backend.", "backend")
@@ -160,7 +161,7 @@ func metricOf(reason loader.Reason) metric {
 
 func (s sink) putBackends(vip VIP) {
 	states := []table.State{table.StateReady, table.StateDraining, table.StateSuspect, table.StateGone}
-	paths := []plan.Path{plan.PathDirect, plan.PathNAT}
+	paths := []plan.Path{plan.PathDirect, plan.PathTunnel, plan.PathBothWays, plan.PathNAT}
 	obstacles := []plan.Obstacle{plan.ObstacleFirewall, plan.ObstacleNoRoute, plan.ObstacleDeadGateway, plan.ObstacleWrongRoute}
 	for _, service := range vip.Services {
 		for _, backend := range service.Backends {
@@ -169,6 +170,9 @@ func (s sink) putBackends(vip VIP) {
 			putChoice(s, backendUnreachable, backend.Unreachable.Obstacle, obstacles, labels...)
 			if backend.Path != "" {
 				putChoice(s, backendPath, backend.Path, paths, labels...)
+			}
+			if backend.TunnelMTU != 0 {
+				s.put(tunnelMTU, float64(backend.TunnelMTU), labels...)
 			}
 		}
 	}

@@ -56,7 +56,7 @@ func exampleAgent() *stillAgent {
 		Members: []plan.MemberView{{ID: self, Self: true, Live: true, Agent: true}, {ID: peer, Live: true, RoundTrip: 2 * time.Millisecond}},
 		Services: []plan.ServiceView{{Port: 6443, Backends: []plan.BackendView{
 			{Member: self, State: table.StateReady, Path: plan.PathDirect},
-			{Member: peer, State: table.StateDraining, Path: plan.PathNAT, Unreachable: plan.Fault{Obstacle: plan.ObstacleNoRoute}},
+			{Member: peer, State: table.StateDraining, Path: plan.PathNAT, TunnelMTU: 1448, Unreachable: plan.Fault{Obstacle: plan.ObstacleNoRoute}},
 		}}},
 	}
 	return &stillAgent{status: Status{

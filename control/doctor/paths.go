@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -13,9 +14,21 @@ import (
 // These stand in for a client. No machine has them: see RFC 7600 and RFC 6666.
 var dummyClient4, dummyClient6 = netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100::1")
 
+const filterRemedy = "let the members send from any address (turn port security or source checks off)"
+
+// tunnelRemedies are for what keeps a member from the tunnel, or its replies from going straight out.
+var tunnelRemedies = map[plan.Cause]string{
+	plan.CauseReleased:        "upgrade it",
+	plan.CauseOtherFamily:     "give both members an address of one family",
+	plan.CauseTunnelFiltered:  "let UDP from any port to port 7461 pass between the members, also without a checksum",
+	plan.CauseTunnelNarrow:    "raise the MTU between the members to 1,352 or more",
+	plan.CauseRepliesFiltered: "let its port send from the VIP, as an allowed address",
+	plan.CauseReversePath:     "make reverse-path filtering loose on its router (rp_filter=2, or loose uRPF)",
+}
+
 // checkPaths tests how the VIP's traffic would get to each member that answers.
 func (e *exam) checkPaths(ctx context.Context, w wire, vip config.VIP, called []peer) []Finding {
-	if forwarding := e.forwarding(vip); forwarding != config.ForwardingAuto && forwarding != config.ForwardingDirect {
+	if forwarding := e.forwarding(vip); forwarding == config.ForwardingNAT || forwarding == config.ForwardingNone {
 		return nil
 	}
 	return slices.Concat(inParallel(called, func(p peer) []Finding {
@@ -27,8 +40,10 @@ func (e *exam) checkPaths(ctx context.Context, w wire, vip config.VIP, called []
 }
 
 func (e *exam) checkPath(ctx context.Context, w wire, vip config.VIP, p peer) Finding {
-	const filterRemedy = "let the members send from any address (turn port security or source checks off)"
 	about, part := topic{Path, vip.Address.String() + " to " + p.address.String()}, p.part(vip.Address)
+	if chosen, found := e.agentsDetour(vip.Address, p); found {
+		return explainDetour(about, chosen)
+	}
 	client := dummyClient4
 	if vip.Address.Is6() {
 		client = dummyClient6
@@ -36,28 +51,48 @@ func (e *exam) checkPath(ctx context.Context, w wire, vip config.VIP, p peer) Fi
 
 	// The request has another's source address and its reply comes from the VIP, as under direct return.
 	direct, err := w.echo(ctx, flight{mac: part.MAC, from: client, to: vip.Address})
-	switch {
+	switch forwarding, onLink := e.forwarding(vip), w.site.Interface.OnLink(part.Address); {
 	case err != nil:
 		return about.unchecked(err)
-	case direct.answered && !e.agentChoseNAT(vip.Address, p):
+	case forwarding == config.ForwardingTunnel:
+		return about.ok("the tunnel's port is open, and the agent will test the rest")
+	case direct.answered:
 		return checkFrameSize(ctx, about, w, part)
-	case e.forwarding(vip) == config.ForwardingDirect && !w.site.Interface.OnLink(part.Address):
-		return about.problem("it is on another subnet, which `forwarding: direct` can't reach").remedy("set `forwarding: auto`, which uses NAT for it")
-	case e.forwarding(vip) == config.ForwardingDirect:
+	case forwarding == config.ForwardingDirect && !onLink:
+		return about.problem("it is on another subnet, which `forwarding: direct` can't reach").remedy("set `forwarding: auto`, which uses the tunnel for it")
+	case forwarding == config.ForwardingDirect:
 		return about.problem("the direct path is filtered, and `forwarding: direct` allows no other").remedy(filterRemedy + ", or set `forwarding: auto`")
-	case !w.site.Interface.OnLink(part.Address):
-		return about.ok("it is on another subnet, and is reached by NAT")
+	case !onLink:
+		return about.ok("it is on another subnet, so the agent will try the tunnel")
 	default:
-		return about.warning("the direct path is filtered, so NAT is used: it hides clients' addresses, and its connections end with the holder").
-			remedy(filterRemedy + ", or accept that with `forwarding: nat`")
+		return about.ok("the direct path is filtered, so the agent will try the tunnel")
 	}
 }
 
-// agentChoseNAT adds the agent's verdict, whose probes are TCP and so also meet stateful filters.
-func (e *exam) agentChoseNAT(vip netip.Addr, p peer) bool {
-	return slices.ContainsFunc(e.running(vip).Services, func(service plan.ServiceView) bool {
-		return slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Member == p.report.ID && b.Path == plan.PathNAT })
-	})
+// agentsDetour returns the agent's verdict, unless that is direct return. Its probes also meet stateful filters.
+func (e *exam) agentsDetour(vip netip.Addr, p peer) (plan.BackendView, bool) {
+	for _, service := range e.running(vip).Services {
+		for _, b := range service.Backends {
+			if b.Member == p.report.ID && b.PathReason != "" && slices.Contains([]plan.Path{plan.PathTunnel, plan.PathBothWays, plan.PathNAT}, b.Path) {
+				return b, true
+			}
+		}
+	}
+	return plan.BackendView{}, false
+}
+
+func explainDetour(about topic, b plan.BackendView) Finding {
+	switch {
+	case b.Path == plan.PathNAT:
+		return about.warning("%s, so NAT is used: it hides clients' addresses, and its connections end with the holder", b.PathReason).
+			remedy(cmp.Or(tunnelRemedies[b.PathCause], filterRemedy) + ", or accept that with `forwarding: nat`")
+	case b.Path == plan.PathTunnel:
+		return about.ok("%s, so the tunnel is used, at MTU %d", b.PathReason, b.TunnelMTU)
+	case b.PathCause == plan.CauseReversePath:
+		return about.warning("%s, so they come back through the tunnel and the holder", b.PathReason).remedy(tunnelRemedies[b.PathCause])
+	default:
+		return about.ok("%s, so the tunnel is used both ways, at MTU %d", b.PathReason, b.TunnelMTU)
+	}
 }
 
 // checkFrameSize matters because a forwarded frame is never fragmented, and is lost without a word.

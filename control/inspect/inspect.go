@@ -72,12 +72,10 @@ func viewOfTable(self table.MemberID, vip table.VIP, mode loader.Mode) plan.VIPV
 	for _, service := range vip.Services {
 		described := plan.ServiceView{Name: service.Name, Port: service.Port, Configured: true, Backends: []plan.BackendView{}}
 		for _, backend := range service.Backends {
-			state, path := backend.Roles.State(), plan.PathDirect
-			if backend.Roles&table.NAT != 0 {
-				path = plan.PathNAT
-			}
+			state := backend.Roles.State()
+			station, _ := vip.Station(backend.Member)
 			described.Backends = append(described.Backends, plan.BackendView{
-				Member: backend.Member, State: state, Path: path,
+				Member: backend.Member, State: state, Path: pathOf(backend, station), TunnelMTU: station.TunnelMTU,
 				Listening: state != table.StateSuspect && backend.Roles&(table.Ready|table.Fallback) != 0,
 			})
 		}
@@ -91,4 +89,17 @@ func viewOfTable(self table.MemberID, vip table.VIP, mode loader.Mode) plan.VIPV
 		view.Services = append(view.Services, described)
 	}
 	return view
+}
+
+func pathOf(backend table.Backend, station table.Station) plan.Path {
+	switch {
+	case backend.Roles&table.NAT != 0:
+		return plan.PathNAT
+	case station.BothWays:
+		return plan.PathBothWays
+	case station.TunnelMTU != 0:
+		return plan.PathTunnel
+	default:
+		return plan.PathDirect
+	}
 }

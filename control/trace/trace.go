@@ -45,6 +45,8 @@ type Try struct {
 	Member     table.MemberID `json:"member"`
 	MAC        table.MAC      `json:"mac"`
 	SecondPass bool           `json:"secondPass"`
+	// Tunnel says that it is wrapped, and then the MAC may be a router's.
+	Tunnel bool `json:"tunnel,omitempty"`
 }
 
 // An Outcome is how a walk ends.
@@ -135,7 +137,8 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 		if err != nil {
 			return walk, err
 		}
-		step, tried := tryStep(sent, w.client.Addr())
+		// Whatever a tunnel puts before it, the packet ends the frame.
+		step, tried := tryStep(sent[max(0, len(sent)-len(packet)):], w.client.Addr())
 		if !tried {
 			err = end(sandbox, sent != nil, &walk)
 			return walk, err
@@ -146,19 +149,21 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 		if position >= len(w.row) || !slices.ContainsFunc(w.vip.Stations, func(s table.Station) bool { return s.Member == w.row[position] && s.MAC == from }) {
 			return walk, errors.New("the table changed during the trace: run it again")
 		}
-		walk.Tries = append(walk.Tries, Try{Member: w.row[position], MAC: from, SecondPass: step >= table.RowLength})
+		walk.Tries = append(walk.Tries, Try{
+			Member: w.row[position], MAC: from, SecondPass: step >= table.RowLength, Tunnel: len(sent) > frame.EthernetSize+len(packet),
+		})
 	}
 }
 
-// tryStep reads a transmitted frame's mark.
+// tryStep reads a transmitted packet's mark.
 func tryStep(sent []byte, client netip.Addr) (step uint8, tried bool) {
 	const ipv4TTL, ipv6HopLimit = 8, 7
 	if sent == nil {
 		return 0, false
 	}
-	ttl := sent[frame.EthernetSize+ipv6HopLimit]
+	ttl := sent[ipv6HopLimit]
 	if client.Is4() {
-		ttl = sent[frame.EthernetSize+ipv4TTL]
+		ttl = sent[ipv4TTL]
 	}
 	return ttl - frame.FirstTry, frame.FirstTry <= ttl && ttl < frame.FirstMiss
 }
