@@ -155,13 +155,14 @@ func TestDoctorExplainsAnIncidentBesideTheAgent(t *testing.T) {
 	labtest.Check(t, narrow.Configure(text+"goneAfter: 3s\n"))
 	labtest.Check(t, narrow.NIC(0).SetMTU(1300))
 	d.launch(nodes...)
+	d.blockTunnel()
 	labtest.Must(filtered.NIC(0).RestrictSources())(t)
 	labtest.Check(t, narrow.Backend.SetReadyz(http.StatusUnauthorized))
 	want := []symptom{
 		{doctor.Warning, "agent", "another config"},
 		{doctor.Warning, "peer 10.0.0.13", "another config"},
 		{doctor.Warning, "peer 10.0.0.13", "another version"},
-		{doctor.Warning, "path 10.0.0.10 to 10.0.0.12", "the direct path is filtered"},
+		{doctor.Warning, "path 10.0.0.10 to 10.0.0.12", "the tunnel does not get through, so NAT is used"},
 		{doctor.Warning, "path 10.0.0.10 to 10.0.0.13", "not those of this interface's MTU, 1500"},
 		{doctor.Problem, "backend 10.0.0.10:6443 on 10.0.0.13", "/readyz: 401"},
 	}

@@ -94,6 +94,7 @@ func TestADrainedNATHolderKeepsItsConnectionsAndThenHandsOver(t *testing.T) {
 	t.Parallel()
 	d := newDeployment(t, nativeConfig)
 	d.filterPorts(portSecurity, d.addNodes(3)...)
+	d.blockTunnel()
 	d.launch(d.Nodes...)
 	holder := d.holder(fleet.VIP, d.Nodes...)
 	others := d.Except(holder)
@@ -121,6 +122,7 @@ func TestAPauseOfTheSwitchEndsNoConnection(t *testing.T) {
 		"nat, long": {natConfig, 30 * time.Second, 0},
 		"none":      {failoverOnlyConfig, 5 * time.Second, 45},
 		"direct":    {nativeConfig, 5 * time.Second, 45},
+		"tunnel":    {nativeConfig + "    forwarding: tunnel\n", 5 * time.Second, 45},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -132,7 +132,7 @@ func TestTheLogTellsAPowerCutWithItsCauses(t *testing.T) {
 
 // hostileText tries to clear the screen, forge lines, reverse what follows, and fill the disk.
 func hostileText(tag string) string {
-	return tag + "\x1b[2J\rforged\u202e\u009b\xff\t\nforged" + strings.Repeat("A", 20_000)
+	return tag + "\x1b[2J\rinjected\u202e\u009b\xff\t\ninjected" + strings.Repeat("A", 20_000)
 }
 
 // expectHarmless waits until the log and the status quote each tag, and checks how they do.
@@ -160,12 +160,12 @@ func (c cluster) expectHarmless(node *fleet.Node, logged, shown []string) {
 	unprintable := func(r rune) bool { return !unicode.IsPrint(r) }
 	for name, output := range outputs {
 		for line := range strings.SplitSeq(output, "\n") {
-			if len(line) > 1000 || !utf8.ValidString(line) || strings.ContainsFunc(line, unprintable) || strings.HasPrefix(line, "forged") {
+			if len(line) > 1000 || !utf8.ValidString(line) || strings.ContainsFunc(line, unprintable) || strings.HasPrefix(line, "injected") {
 				c.t.Errorf("the %s of %s has the line %.300q", name, node.Name(), line)
 			}
 		}
 	}
-	if quoted := regexp.MustCompile(`(?m)^.*forged.*$`).FindString(c.fetchMonitoring(node, "/metrics")); quoted != "" {
+	if quoted := regexp.MustCompile(`(?m)^.*injected.*$`).FindString(c.fetchMonitoring(node, "/metrics")); quoted != "" {
 		c.t.Errorf("the metrics have the line %.300q", quoted)
 	}
 }

@@ -148,10 +148,11 @@ func TestNATReachesAMemberOnAnotherSubnet(t *testing.T) {
 	_, host := d.addRemoteHost()
 	near := append([]*fleet.Node{d.addPreferredHolder(behindRouter)}, d.addBackendOnlyNodes(1, behindRouter)...)
 	far := []*fleet.Node{labtest.Must(d.AddNode(host))(t)}
+	d.blockTunnel()
 	d.launch(d.Nodes...)
 
 	for _, service := range bothAPIs {
-		d.awaitPaths(near[0], service, "it is on another subnet", far...)
+		d.awaitPaths(near[0], service, "it is on another subnet, and the tunnel does not get through", far...)
 		d.expectDownloads(d.Client, service, natBulk, near[0], far, near)
 	}
 	d.awaitServing(d.Nodes...)

@@ -19,25 +19,11 @@ import (
 )
 
 const (
-	becauseFiltered = "the network filters direct return"
+	becauseFiltered = "the network filters direct return, and the tunnel does not get through"
 	natBulk         = 4 << 20
 )
 
 var bothAPIs = []netip.AddrPort{fleet.API, apiOverIPv6}
-
-// A portFilter is what a cloud does at a node's port on the switch.
-type portFilter func(*lab.NIC) (*lab.Filter, error)
-
-func portSecurity(nic *lab.NIC) (*lab.Filter, error) {
-	return nic.RestrictSources(fleet.VIP, fleet.VIP6)
-}
-
-func (d deployment) filterPorts(filter portFilter, nodes ...*fleet.Node) {
-	d.t.Helper()
-	for _, node := range nodes {
-		labtest.Must(filter(node.NIC(0)))(d.t)
-	}
-}
 
 // addPreferredHolder adds a node that holds the VIPs whenever it can.
 func (d deployment) addPreferredHolder(adjustments ...func(*lab.HostConfig)) *fleet.Node {
@@ -112,7 +98,7 @@ func TestNATIsUsedWhereTheConfigAsks(t *testing.T) {
 	}
 }
 
-func TestNATIsChosenBehindPortFilters(t *testing.T) {
+func TestNATIsChosenWhereNothingElsePasses(t *testing.T) {
 	t.Parallel()
 	for _, row := range []struct {
 		name     string
@@ -123,17 +109,16 @@ func TestNATIsChosenBehindPortFilters(t *testing.T) {
 		{"sources_native", portSecurity, config.AttachNative, false},
 		{"sources_generic_offloads", portSecurity, config.AttachGeneric, true},
 		{"sources_tc_offloads", portSecurity, config.AttachTC, true},
-		{"stateful_tc", (*lab.NIC).TrackConnections, config.AttachTC, false},
+		{"stateful_tc", securityGroup, config.AttachTC, false},
 	} {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()
 			d := newDeployment(t, dualStackConfig(row.attach))
 			offloads := func(host *lab.HostConfig) { host.NICs[0].DefaultOffloads = row.offloads }
 			holder, others := d.addPreferredHolder(offloads), d.addBackendOnlyNodes(1, offloads)
-			host := lab.HostConfig{Name: "downloader", NICs: []lab.NICConfig{d.Switch.NIC("10.0.0.101/24", "fd00::101/64")}}
-			offloads(&host)
-			client := labtest.Must(d.Lab.AddHost(host))(t)
+			client := d.addClient(row.offloads)
 			d.filterPorts(row.filter, d.Nodes...)
+			d.blockTunnel()
 			d.launch(d.Nodes...)
 
 			d.expectAttached(holder, row.attach)
@@ -158,6 +143,7 @@ func TestNATFollowsAPathThatChanges(t *testing.T) {
 	}
 
 	// This backend may not even answer from the VIP.
+	d.blockTunnel()
 	began := time.Now()
 	filter := labtest.Must(others[0].NIC(0).RestrictSources())(t)
 	d.awaitPaths(holder, fleet.API, becauseFiltered, others[0])
@@ -189,6 +175,7 @@ func TestNATFlowsOutliveAllButTheirHolder(t *testing.T) {
 	holder := d.addPreferredHolder()
 	others := d.addNodes(2)
 	d.filterPorts(portSecurity, d.Nodes...)
+	d.blockTunnel()
 	d.launch(d.Nodes...)
 	d.awaitHolder(fleet.VIP, holder, others...)
 	d.awaitPaths(holder, fleet.API, becauseFiltered, others...)

@@ -116,7 +116,7 @@ func dashboardQueries(t *testing.T) (queries []string) {
 func TestPrometheusFillsTheDashboardAndAlertsOnAPowerCut(t *testing.T) {
 	t.Parallel()
 	labtest.RequirePrograms(t, "prometheus", "promtool")
-	d := newDeployment(t, "metricsAddress: 0.0.0.0:7462\n"+nativeConfig)
+	d := newDeployment(t, "metricsAddress: 0.0.0.0:7462\n"+nativeConfig+"    forwarding: tunnel\n")
 	d.startPrometheus()
 	d.launch(d.addNodes(3)...)
 	d.openPort(config.DefaultMetricsPort, d.Nodes...)

@@ -1,14 +1,20 @@
 package compat
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/lab"
+	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func TestMixedClusterFailsOver(t *testing.T) {
@@ -74,4 +80,33 @@ func (r *rig) awaitResets(dead string) {
 			return nil
 		})
 	}
+}
+
+func TestOnlyAMemberOfTheReleaseGetsNATBehindAPortFilter(t *testing.T) {
+	r := newRig(t, dualStack(config.AttachTC, config.ForwardingAuto))
+	holder, other := r.addMaster(r.NextHost(), present, 100), r.addMaster(r.NextHost(), r.release, 0)
+	labtest.Must(other.NIC(0).RestrictSources(fleet.VIP, fleet.VIP6))(t)
+	labtest.Check(t, errors.Join(holder.Start(), other.Start()))
+	awaitPath := func(path plan.Path, cause plan.Cause) {
+		t.Helper()
+		r.awaitStatus(holder, fmt.Sprint("the path ", path), func(s admin.Status) bool {
+			return len(s.VIPs) > 0 && !slices.ContainsFunc(s.VIPs, func(vip admin.VIP) bool {
+				return len(vip.Services) == 0 || !slices.ContainsFunc(vip.Services[0].Backends, func(b plan.BackendView) bool {
+					return b.Path == path && b.PathCause == cause && b.State == table.StateReady
+				})
+			})
+		})
+	}
+	awaitPath(plan.PathNAT, plan.CauseReleased)
+	released := r.kernelState(other)
+	r.startLoads(r.Client)
+
+	r.replaceAgent(other, present, r.stopAgent)
+	awaitPath(plan.PathTunnel, plan.CauseFiltered)
+	r.expectNoLoss(r.masters...)
+
+	r.loads = nil
+	r.replaceAgent(other, r.release, r.downgradeThenStop)
+	r.expectState(other, "after going back", r.kernelState(other).outline(), released.outline())
+	awaitPath(plan.PathNAT, plan.CauseReleased)
 }

@@ -22,7 +22,7 @@ var guests = []guest{
 		source:  vm.Source{Codename: "bookworm", Series: "6.1", Architecture: vm.AMD64},
 		modules: slices.Concat(labModules, netfilterModules, driverModules),
 		cables:  1,
-		suites:  fullCut,
+		suites:  slices.Concat(fullCut, oldestOnly),
 	},
 	{
 		// Its loader tests meet a kernel without conntrack, which the first lab host then has it load.
@@ -61,6 +61,17 @@ var onceIsEnough = []suite{
 			"TestInterfaceInAVRFIsRefused",
 			"TestBondThatSendsFromSeveralMACsIsRefused",
 			"TestVIPThatKubeProxyHasBoundIsServedBesideIPVS",
+		},
+	},
+}
+
+// oldestOnly is for tests that are slow, and for which the oldest kernel differs most from the machine's.
+var oldestOnly = []suite{
+	{
+		directory: "e2e",
+		tests: []string{
+			"TestTheTunnelCarriesEitherFamilyOverEither/native_over_IPv6",
+			"TestTheTunnelCarriesEitherFamilyOverEither/tc_offloads_over_IPv4",
 		},
 	},
 }
