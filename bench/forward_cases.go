@@ -13,19 +13,21 @@ import (
 )
 
 const (
-	oneFlow      report.Measure = "one established flow"
-	millionFlows report.Measure = "1M flows"
-	manyBackends report.Measure = "1M flows, 63 backends"
-	manyServices report.Measure = "1M flows, 64 services"
-	synFlood     report.Measure = "SYN flood"
-	notForVIP    report.Measure = "not for a VIP"
-	ipv6Flow     report.Measure = "one IPv6 flow"
-	natRequest   report.Measure = "NAT, to the backend"
-	natReply     report.Measure = "NAT, to the client"
-	ownerLookup  report.Measure = "owner takes a try"
-	backendMiss  report.Measure = "backend sends a miss"
-	walkOn       report.Measure = "holder walks on after a miss"
-	wrapperCost  report.Measure = "subtracted: wrapper and empty program"
+	oneFlow        report.Measure = "one established flow"
+	millionFlows   report.Measure = "1M flows"
+	manyBackends   report.Measure = "1M flows, 63 backends"
+	manyServices   report.Measure = "1M flows, 64 services"
+	synFlood       report.Measure = "SYN flood"
+	notForVIP      report.Measure = "not for a VIP"
+	ipv6Flow       report.Measure = "one IPv6 flow"
+	wrappedFlow    report.Measure = "wrapped, one flow"
+	wrappedMillion report.Measure = "wrapped, 1M flows"
+	natRequest     report.Measure = "NAT, to the backend"
+	natReply       report.Measure = "NAT, to the client"
+	ownerLookup    report.Measure = "owner takes a try"
+	backendMiss    report.Measure = "backend sends a miss"
+	walkOn         report.Measure = "holder walks on after a miss"
+	wrapperCost    report.Measure = "subtracted: wrapper and empty program"
 
 	countedTry  loader.Reason = "sent to a backend"
 	countedSYN  loader.Reason = "SYN sent to a backend"
@@ -57,7 +59,8 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 	busy, err3 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 64, backends: 3})
 	ipv6, err4 := r.loadXdplb(forwardView{vip: forwardVIP6, services: 1, backends: 3})
 	nat, err5 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, nat: true})
-	if err := errors.Join(err1, err2, err3, err4, err5); err != nil {
+	wrapping, err6 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, tunnel: 1448})
+	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
 		return nil, err
 	}
 	reply, err := r.openNATFlow(nat)
@@ -75,7 +78,7 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 	miss := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first.Frame) })
 
 	const transmit, pass = stopwatch.Transmit, stopwatch.Pass
-	tried := []loader.Reason{countedTry}
+	tried, wrapped := []loader.Reason{countedTry}, []loader.Reason{countedTry, "wrapped"}
 	return []forwardCase{
 		{oneFlow, plain, forwardFlow, transmit, tried},
 		{millionFlows, plain, millionSegment, transmit, tried},
@@ -84,6 +87,8 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 		{synFlood, plain, floodSegment, transmit, []loader.Reason{countedTry, countedSYN}},
 		{notForVIP, plain, nonVIPSegment, pass, nil},
 		{ipv6Flow, ipv6, ipv6Segment, transmit, tried},
+		{wrappedFlow, wrapping, forwardFlow, transmit, wrapped},
+		{wrappedMillion, wrapping, millionSegment, transmit, wrapped},
 		{natRequest, nat, forwardFlow, transmit, tried},
 		{natReply, nat, reply, transmit, []loader.Reason{"nat_returned"}},
 		{ownerLookup, plain, try, pass, []loader.Reason{"delivered"}},

@@ -9,6 +9,8 @@ import (
 	"github.com/gopacket/gopacket/layers"
 	"github.com/vishvananda/netlink"
 
+	"github.com/xdplb/xdplb/internal/tunnel"
+	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/loader/stopwatch"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -44,6 +46,7 @@ type forwardView struct {
 	services uint16
 	backends byte
 	nat      bool
+	tunnel   table.MTU
 }
 
 func (v forwardView) table(link table.Ifindex) table.Table {
@@ -53,7 +56,7 @@ func (v forwardView) table(link table.Ifindex) table.Table {
 	for host := byte(1); host <= 1+v.backends; host++ {
 		id := table.MemberID{Addr: forwardHost(host)}
 		t.Members = append(t.Members, table.Member{ID: id})
-		vip.Stations = append(vip.Stations, table.Station{Member: id, Address: id.Addr, MAC: forwardMAC(host)})
+		vip.Stations = append(vip.Stations, table.Station{Member: id, Address: id.Addr, MAC: forwardMAC(host), TunnelMTU: v.tunnel})
 		backend := table.Backend{Member: id, Roles: table.Ready | table.Fallback | table.Live | table.MayOwn}
 		if v.nat {
 			backend.Roles, backend.NATPort = table.Ready|table.Fallback|table.NAT, forwardPort
@@ -66,7 +69,7 @@ func (v forwardView) table(link table.Ifindex) table.Table {
 			Port: port, Target: netip.AddrPortFrom(v.vip, port), Backends: backends[1:], Translating: v.nat,
 		})
 	}
-	t.Self, t.VIPs = t.Members[0].ID, []table.VIP{vip}
+	t.Self, t.VIPs, t.TunnelKeys = t.Members[0].ID, []table.VIP{vip}, tunnel.Keys([][]byte{[]byte(fleet.Key)})
 	return t
 }
 

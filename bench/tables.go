@@ -5,6 +5,7 @@ import "github.com/xdplb/xdplb/bench/report"
 const (
 	xdplb       report.Contender = "xdplb"
 	xdplbNAT    report.Contender = "xdplb NAT"
+	xdplbTunnel report.Contender = "xdplb tunnel"
 	xdplbFast   report.Contender = "xdplb at 5 ms"
 	katran      report.Contender = "Katran"
 	direct      report.Contender = "direct"
@@ -42,6 +43,8 @@ var forwardingTable = report.Table{
 		row(ipv6Flow, report.Within(xdplb, 1.5, oneFlow)),
 		ownRow(manyBackends, report.Within(xdplb, flat, millionFlows)),
 		ownRow(manyServices, report.Within(xdplb, flat, millionFlows)),
+		ownRow(wrappedFlow, timesKatran(oneFlow, 4)),
+		ownRow(wrappedMillion, timesKatran(millionFlows, 12)),
 		ownRow(natRequest, timesKatran(oneFlow, 1)),
 		ownRow(natReply, timesKatran(oneFlow, 1)),
 		ownRow(ownerLookup),
@@ -57,13 +60,14 @@ var liveTable = report.Table{
 	Rows:       []report.Row{row(liveRate), row(liveLoss)},
 }
 
-var balancers = []report.Contender{xdplb, xdplbNAT, nftables, haproxy}
+var balancers = []report.Contender{xdplb, xdplbTunnel, xdplbNAT, nftables, haproxy}
 
 var trafficTable = report.Table{
 	Heading:    "share of a direct connection",
 	Contenders: balancers,
 	Rows: []report.Row{
 		row(bulkShare, report.AtLeast(xdplb, 0.95)),
+		row(uploadShare, report.AtLeast(xdplbTunnel, 0.85)),
 		row(requestShare, report.AtLeast(xdplb, 0.85)),
 		row(connectionShare, report.AtLeast(xdplb, 0.85)),
 	},
@@ -78,7 +82,7 @@ var latencyTable = report.Table{
 var ratesTable = report.Table{
 	Heading:    "as measured",
 	Contenders: append([]report.Contender{direct}, balancers...),
-	Rows:       []report.Row{row(bulkRate), row(requestRate), row(connectionRate), row(roundTrip)},
+	Rows:       []report.Row{row(bulkRate), row(uploadRate), row(requestRate), row(connectionRate), row(roundTrip)},
 }
 
 var failoverTable = report.Table{

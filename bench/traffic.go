@@ -20,10 +20,12 @@ const (
 	connectionRounds = 15
 
 	bulkRate       report.Measure = "bulk download, Gbit/s"
+	uploadRate     report.Measure = "bulk upload, Gbit/s"
 	requestRate    report.Measure = "keep-alive requests a second"
 	connectionRate report.Measure = "new connections a second"
 
 	bulkShare       report.Measure = "bulk download"
+	uploadShare     report.Measure = "bulk upload"
 	requestShare    report.Measure = "keep-alive requests"
 	connectionShare report.Measure = "new connections"
 )
@@ -39,7 +41,7 @@ func runTraffic(ctx context.Context, s *session) error {
 	var loads []trafficLoad
 	withBulk := s.have(iperfTool)
 	if withBulk {
-		loads = append(loads, trafficLoad{bulkRate, bulkShare, trafficRounds, download})
+		loads = append(loads, trafficLoad{bulkRate, bulkShare, trafficRounds, bulk("--reverse")}, trafficLoad{uploadRate, uploadShare, trafficRounds, bulk()})
 	}
 	if s.have(wrkTool) {
 		loads = append(loads, trafficLoad{requestRate, requestShare, trafficRounds, requests()},
@@ -95,12 +97,18 @@ func (l trafficLoad) round(ctx context.Context, part *report.Part, routes []*rou
 	return nil
 }
 
-func download(ctx context.Context, r *route) (gigabits float64, packets uint64, err error) {
-	output, err := runTool(ctx, r.client, lab.Cmd(iperfTool.program,
-		"--client", r.target.String(), "--port", strconv.Itoa(int(bulkPort)), "--reverse", "--time", "1", "--json"))
-	if err != nil {
-		return 0, 0, err
+func bulk(flags ...string) func(context.Context, *route) (float64, uint64, error) {
+	return func(ctx context.Context, r *route) (float64, uint64, error) {
+		output, err := runTool(ctx, r.client, lab.Cmd(iperfTool.program,
+			slices.Concat(flags, []string{"--client", r.target.String(), "--port", strconv.Itoa(int(bulkPort)), "--time", "1", "--json"})...))
+		if err != nil {
+			return 0, 0, err
+		}
+		return parseIperf(output)
 	}
+}
+
+func parseIperf(output string) (gigabits float64, packets uint64, err error) {
 	var result struct {
 		End struct {
 			Received struct {

@@ -50,6 +50,10 @@ func (s *session) routeKinds() []routeKind {
 			r.source = r.client.Addr()
 			return r.installXdplb(ctx, s.binary, "direct")
 		}},
+		{xdplbTunnel, func(ctx context.Context, r *route) error {
+			r.source = r.client.Addr()
+			return r.installXdplb(ctx, s.binary, "tunnel")
+		}},
 		{xdplbNAT, func(ctx context.Context, r *route) error { return r.installXdplb(ctx, s.binary, "nat") }},
 	}
 	if s.have(nftTool) {
