@@ -61,14 +61,14 @@ func (d deployment) filterPorts(filter portFilter, nodes ...*fleet.Node) {
 }
 
 // blockTunnel drops all that is wrapped, and lets echoes pass.
-func (d deployment) blockTunnel() *lab.Filter {
+func (d deployment) blockTunnel() {
 	d.t.Helper()
 	var matches []lab.Match
 	const kindOverIPv4, kindOverIPv6, wrappedKinds = 32, 52, 6
 	for _, offset := range []uint8{kindOverIPv4, kindOverIPv6} {
 		matches = append(matches, lab.Match{Protocol: lab.UDP, Port: config.EchoPort, Bits: lab.HeaderBits{Offset: offset, Mask: 0xfe, Value: wrappedKinds}})
 	}
-	return labtest.Must(d.Lab.Drop(matches...))(d.t)
+	labtest.Must(d.Lab.Drop(matches...))(d.t)
 }
 
 // awaitRoute waits until the observer would send new connections to each of the nodes that way.
@@ -153,14 +153,12 @@ func newSite(t *testing.T, settings string, offloads bool, racks ...int) site {
 	d := newDeployment(t, fmt.Sprintf("peers: [10.2.%d.11]\n%s", racks[0], settings))
 	s := site{d, labtest.Must(d.AddRacks(fleet.RacksConfig{Racks: slices.Max(racks), Routers: 1, DefaultOffloads: offloads}))(t)}
 	for _, rack := range racks {
-		labtest.Must(d.AddNode(s.Racks.NextHost(rack)))(t)
+		labtest.Must(d.AddNode(s.NextHost(rack)))(t)
 	}
 	return s
 }
 
 func (s site) router() *lab.Host { return s.Routers[0] }
-
-func (s site) outsider() *lab.Host { return s.Racks.Client }
 
 func (s site) spread(vip netip.Addr, nodes ...*fleet.Node) {
 	s.t.Helper()

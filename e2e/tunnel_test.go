@@ -61,14 +61,14 @@ func TestAcrossRacksConnectionsSurviveARehashAndOthersDeaths(t *testing.T) {
 			s.launch(s.Nodes...)
 			s.awaitTunnels(apiOn(vip))
 
-			stream := s.streamFrom(s.outsider(), apiOn(vip))
+			stream := s.streamFrom(s.Client, apiOn(vip))
 			s.expectSessionsOn(s.Nodes, stream)
 			stream.expectTrueAddresses(apiOn(vip))
 			for _, hops := range [][]*fleet.Node{s.Nodes[1:], s.Nodes[2:], s.Nodes} {
 				s.spread(vip, hops...)
 				s.awaitForwarders(hops, stream)
 			}
-			s.expectTransfers(s.outsider(), apiOn(vip), tunnelBulk, s.Nodes...)
+			s.expectTransfers(s.Client, apiOn(vip), tunnelBulk, s.Nodes...)
 			s.expectNoLoss(stream)
 
 			victim := s.Nodes[0]
@@ -92,14 +92,14 @@ func TestMastersOnOtherSubnetsKeepTheirConnectionsWhenTheHolderDies(t *testing.T
 			s.launch(s.Nodes...)
 			holder, remote := s.holder(service.Addr(), s.Nodes...), s.Nodes[2:]
 			s.awaitRoute(holder, service, want, remote...)
-			s.expectTransfers(s.outsider(), service, tunnelBulk, remote[0])
+			s.expectTransfers(s.Client, service, tunnelBulk, remote[0])
 			if want.cause == plan.CauseReversePath {
 				expectMentions(t, labtest.Must(holder.Xdplb(t.Context(), "status"))(t).Stdout, "by tunnel both ways", "strict reverse-path filtering")
 				s.expectDiagnosis(holder, nil,
 					symptom{doctor.Warning, "path 10.2.1.10 to 10.2.2.13", "reverse-path"}, symptom{doctor.Warning, "path 10.2.1.10 to 10.2.3.14", "reverse-path"})
 			}
 
-			stream := s.streamFrom(s.outsider(), service)
+			stream := s.streamFrom(s.Client, service)
 			stream.expectTrueAddresses(service)
 			s.failOver(service.Addr(), s.Nodes, stream)
 		})
@@ -205,7 +205,7 @@ func TestTheTunnelFitsANarrowPathBetweenRacks(t *testing.T) {
 			for _, vip := range vips {
 				s.spread(vip, forwarder)
 				s.awaitTunnels(apiOn(vip))
-				early = append(early, s.connectTo(backend, s.outsider(), apiOn(vip)))
+				early = append(early, s.connectTo(backend, s.Client, apiOn(vip)))
 			}
 
 			// The router's errors about replies must find their way to the backend, and the forwarder's to the client.
@@ -213,7 +213,7 @@ func TestTheTunnelFitsANarrowPathBetweenRacks(t *testing.T) {
 			s.narrowRoutes(s.router(), 1380, "10.2.0.0/24", "fd02::/64")
 			for i, vip := range vips {
 				s.expectTransferOn(early[i], tunnelBulk)
-				s.expectTransfers(s.outsider(), apiOn(vip), tunnelBulk, backend)
+				s.expectTransfers(s.Client, apiOn(vip), tunnelBulk, backend)
 			}
 			expectMentions(t, s.succeed(forwarder, "maps", "dump", "vips"), "by tunnel, MTU 1348", "by tunnel, MTU 1328")
 			s.expectCleanTunnel(s.Nodes...)
@@ -229,7 +229,7 @@ func TestAnIPv6VIPGetsNATWhereTheTunnelIsTooNarrow(t *testing.T) {
 	s.spread(vip, s.Nodes[0])
 	s.launch(s.Nodes...)
 	s.awaitRoute(s.Nodes[0], apiOn(vip), route{plan.PathNAT, plan.CauseTunnelNarrow}, s.Nodes[1])
-	s.expectDownloads(s.outsider(), apiOn(vip), 1, s.Nodes[0], s.Nodes[1:], s.Nodes[:1])
+	s.expectDownloads(s.Client, apiOn(vip), 1, s.Nodes[0], s.Nodes[1:], s.Nodes[:1])
 }
 
 // The masters' replies then pass no program that could lower the MSS, so uploads depend on "too big".
@@ -267,7 +267,7 @@ func TestPreferLocalSavesTheHopAndKeepsConnections(t *testing.T) {
 	s.spread(vip, s.Nodes[0])
 	s.launch(s.Nodes...)
 	s.awaitTunnels(apiOn(vip))
-	stream := s.streamFrom(s.outsider(), apiOn(vip))
+	stream := s.streamFrom(s.Client, apiOn(vip))
 	s.expectSessionsOn(s.Nodes[:1], stream)
 
 	s.spread(vip, s.Nodes[1])
@@ -284,7 +284,7 @@ func TestAMasterThatFailsItsClientsLeavesTheTunnelsRotation(t *testing.T) {
 	s.spread(vip, s.Nodes...)
 	s.launch(s.Nodes...)
 	s.awaitTunnels(apiOn(vip))
-	stream := s.streamFrom(s.outsider(), apiOn(vip))
+	stream := s.streamFrom(s.Client, apiOn(vip))
 
 	// Its own clients are steered to the others meanwhile.
 	walled := s.Nodes[1]
