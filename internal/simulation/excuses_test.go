@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
-	"github.com/xdplb/xdplb/loader/table"
 )
 
 // An excuse is a reason for which a node could not help ending a viable connection. Each is stated in
@@ -82,6 +81,8 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	noDirectReturn := forwarding == config.ForwardingNAT || fallsBackOnNAT(forwarding) && filtered
 	// A stand-in for a holder that has merely paused has to wait for it.
 	paused := met && plannedAt-heardAt >= noticeTime
+	unreported := !slices.Contains(known.services, c.service()) && (met || plannedAt < agent.startedAt+meetingTime)
+	justMet := met && plannedAt < known.since+noticeTime
 
 	switch {
 	case forwarding == config.ForwardingNone:
@@ -96,9 +97,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 		return excuseFrozen
 	case tooEarly && met:
 		return excuseJustStarted
-	case !listed && !slices.Contains(known.services, c.service()) && (met || plannedAt < agent.startedAt+meetingTime):
-		return excuseNewService
-	case !listed && met && plannedAt < known.since+noticeTime:
+	case !listed && (unreported || justMet):
 		return excuseNewService
 	case met:
 		return noExcuse
@@ -130,18 +129,12 @@ func (p *process) excuseForClosing(c *connection) excuse {
 	}
 }
 
-// hearsay is what a node's probes have shown.
-type hearsay struct {
-	heardAt  map[table.Instance]moment
-	provenAt map[path]moment
-}
-
 // behindTable leaves out what an agent has heard that is still catching up, and so has changed nothing.
 func (k *kernel) behindTable() hearsay {
 	if k.inherited.heardAt != nil {
 		return k.inherited
 	}
-	return hearsay{k.heardAt, k.provenAt}
+	return k.hearsay
 }
 
 // pathProvenAt returns when both of a node's path probes to another last came back, while the two have shared a VIP.

@@ -56,13 +56,10 @@ type history struct {
 	// planned is the agent, perhaps dead by now, that last renewed the lease, and plannedAt when it did.
 	planned   *process
 	plannedAt moment
-	// heardAt has the last echo from each member, or else its first report.
-	heardAt map[table.Instance]moment
 	// servingSince has when its reports began to say so, for each service.
 	servingSince map[netip.AddrPort]moment
-	// provenAt has when both probes of each path last came back together.
-	provenAt map[path]moment
-	// inherited is a copy of those two from when the last agent that planned was followed by another.
+	hearsay
+	// inherited is a copy of that from when the last agent that planned was followed by another.
 	inherited hearsay
 	// enteredAt is when each VIP came into its table.
 	enteredAt [config.MaxVIPs]moment
@@ -70,6 +67,14 @@ type history struct {
 	detachedAt moment
 	// translatedAt is when its agent last stood by a table that uses NAT.
 	translatedAt moment
+}
+
+// hearsay is what a node's probes have shown.
+type hearsay struct {
+	// heardAt has the last echo from each member, or else its first report.
+	heardAt map[table.Instance]moment
+	// provenAt has when a try last came back: a wrapped one, or a bare one together with an answer from the VIP.
+	provenAt map[path]moment
 }
 
 type path struct {
@@ -81,7 +86,7 @@ func newKernel(m *machine) *kernel {
 	return &kernel{
 		machine: m, instance: table.Instance(m.world.random.Uint64()), bootedAt: m.world.now - bootTime, backends: map[uint16]backend{},
 		history: history{
-			heardAt: map[table.Instance]moment{}, servingSince: map[netip.AddrPort]moment{}, provenAt: map[path]moment{},
+			hearsay: hearsay{map[table.Instance]moment{}, map[path]moment{}}, servingSince: map[netip.AddrPort]moment{},
 			detachedAt: never, translatedAt: never,
 		},
 	}
