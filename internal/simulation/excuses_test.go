@@ -25,7 +25,7 @@ const (
 	excuseNewService excuse = "new-service"
 	// The two have never met, and were apart until less than a beacon's time ago.
 	excuseApart excuse = "apart"
-	// The owner has no agent, and neither has any reachable member that knows of it.
+	// The owner has no agent, and neither has any reachable member that knows of its part in the VIP.
 	excuseOrphan excuse = "orphan"
 	// The VIP has moved away from a holder that had the connection, and no try leads there.
 	excuseMoved excuse = "moved"
@@ -99,6 +99,8 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 		return excuseJustStarted
 	case !listed && (unreported || justMet):
 		return excuseNewService
+	case met && unreported && known.revision == 0 && owner.abandoned():
+		return excuseOrphan
 	case met:
 		return noExcuse
 	case w.apartSince(by, owner.machine, plannedAt-meetingTime):

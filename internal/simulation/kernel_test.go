@@ -73,7 +73,7 @@ type history struct {
 type hearsay struct {
 	// heardAt has the last echo from each member, or else its first report.
 	heardAt map[table.Instance]moment
-	// provenAt has when a try last came back: a wrapped one, or a bare one together with an answer from the VIP.
+	// provenAt has when a try last came back: a wrapped one of full size, or a bare one together with an answer from the VIP.
 	provenAt map[path]moment
 }
 

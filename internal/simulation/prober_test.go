@@ -23,10 +23,6 @@ type reply struct {
 
 func isPathProbe(endpoint plan.Endpoint) bool { return isVIP(endpoint.Address) }
 
-func isWrappedTry(probe plan.Endpoint) bool {
-	return probe.Tunnel.To.IsValid() && !probe.Tunnel.AsReply
-}
-
 func (*prober) Token() uint64 { return 0 }
 
 func (p *prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
@@ -43,7 +39,7 @@ func (p *prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 	}
 	for try, echo := range echoes {
 		answer := plan.Endpoint{Link: try.Link, Address: try.Address, MAC: try.MAC}
-		if _, answered := echoes[answer]; answered && try.TryPort != 0 || isWrappedTry(try) {
+		if _, answered := echoes[answer]; answered && try.TryPort != 0 || try.Tunnel.Size != 0 {
 			p.kernel.provenAt[path{vipAt(try.Address), echo.Instance}] = now
 		}
 	}
