@@ -78,7 +78,7 @@ static __always_inline enum verdict record_returned_probe(const struct packet *p
 }
 
 // A reply probe is a segment from a VIP, with an echo as its payload, that a member has sent out as it would a
-// backend's reply. It comes to the gossip port of the node that asked for it, which every filter between them allows.
+// backend's reply. It comes to the service's port at the node that asked for it, which filters open to any source.
 static __always_inline enum verdict record_reply_probe(const struct packet *packet, const struct datagram *datagram)
 {
 	const enum family family = datagram->family;
@@ -90,7 +90,7 @@ static __always_inline enum verdict record_reply_probe(const struct packet *pack
 		return PASS;
 	if (!HOLDS(packet, tcp))
 		return SHORT;
-	return tcp->dest == bpf_htons(GOSSIP_PORT) ? record_returned_probe(packet, tcp) : PASS;
+	return tcp->dest == tcp->source ? record_returned_probe(packet, tcp) : PASS;
 }
 
 // Without an agent the table ages, and may name only machines that no longer serve. Beacons then

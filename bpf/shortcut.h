@@ -44,8 +44,8 @@ static __always_inline enum verdict shortcut_ip(const struct packet *packet, enu
 		return UNDECIDED;
 
 	const struct lane *lane = find_lane(packet->table, flow.vip, flow.port, family);
-	if (!lane)
-		return packet->table->translating || flow.port == bpf_htons(GOSSIP_PORT) ? UNDECIDED : PASS;
+	if (!lane) // A reply probe has the same port at both ends.
+		return packet->table->translating || flow.port == flow.client_port ? UNDECIDED : PASS;
 	if (lane->link != this_link || !is_mac_of(&ethernet->destination, &lane->self))
 		return UNDECIDED;
 

@@ -55,7 +55,6 @@ enum mark {
 #define PATH_PROBER_IPV6 ((struct address){{bpf_htonl(0x01000000), 0, 0, bpf_htonl(1)}})
 
 enum control {
-	GOSSIP_PORT = 7460,
 	CONTROL_PORT = 7461,
 	SELF_TEST_PORT = 599,
 	CONTROL_MAGIC = 0x786c6201, // "xlb" and the format's version

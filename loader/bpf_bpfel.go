@@ -36,7 +36,6 @@ type bpfCondemnation struct {
 type bpfControl uint32
 
 const (
-	bpfControlGOSSIP_PORT           bpfControl = 7460
 	bpfControlCONTROL_PORT          bpfControl = 7461
 	bpfControlSELF_TEST_PORT        bpfControl = 599
 	bpfControlCONTROL_MAGIC         bpfControl = 2020368897

@@ -119,7 +119,7 @@ func (d dice) connection(f family, kind string, flows []Flow) packet {
 	case d.rarely("for a node"):
 		p.to = f.endpoint(d.member(), p.to.Port())
 	case d.rarely("reply probe"):
-		p.from, p.to, p.payload = p.to, f.endpoint(d.member(), gossipPort), d.echo().bytes()
+		p.from, p.to, p.payload = p.to, f.endpoint(d.member(), p.to.Port()), d.echo().bytes()
 	}
 	if kind == "error" {
 		about := p

@@ -12,7 +12,7 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-const udpSize, echoSize, beaconSize, gossipPort = 8, 48, 28, 7460
+const udpSize, echoSize, beaconSize = 8, 48, 28
 
 func (m *model) handleUDP(ip modelIP) effect {
 	carries := func(size int) bool { return ip.holds(udpSize+size) && int(ip.word(4)) >= udpSize+size }

@@ -91,7 +91,7 @@ func (m *model) handleBare(frame []byte) effect {
 		return translated
 	}
 	switch {
-	case m.isOwn(ip.destination) && m.isVIP(ip.source) && ip.protocol == layers.IPProtocolTCP && c.local.Port() == gossipPort:
+	case m.isOwn(ip.destination) && m.isVIP(ip.source) && ip.protocol == layers.IPProtocolTCP && c.local.Port() == c.remote.Port():
 		return m.recordEcho(frame, c.body+20)
 	case !m.isVIP(ip.destination):
 		return unchanged(pass, frame)

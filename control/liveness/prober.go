@@ -138,7 +138,7 @@ func (p *Prober) wrapped(link table.Link, to plan.Endpoint, request []byte) []by
 		inner = try(to, append(request, make([]byte, padding)...))
 	}
 	if to.Tunnel.AsReply {
-		asker := netip.AddrPortFrom(frame.Source(link, to.Address), config.GossipPort)
+		asker := netip.AddrPortFrom(frame.Source(link, to.Address), to.TryPort)
 		envelope.Kind, inner = tunnel.Reply, frame.TCP(netip.AddrPortFrom(to.Address, to.TryPort), asker, frame.SYN|frame.ACK, frame.DefaultTTL, request)
 	}
 	return envelope.Wrap(p.dataplane.TunnelKey(), inner)
