@@ -90,8 +90,13 @@ func (p *peer) isSuspect() bool      { return p.reach == reachSuspect }
 func (p *peer) isCandidate() bool    { return p.current && p.vip.Candidate }
 func (p *peer) holdsWithAgent() bool { return p.current && p.vip.Claim.Held }
 func (p *peer) hasFlows() bool       { return p.reach == reachLive && p.vip.Tied }
-func (p *peer) knowsMore() bool      { return p.current && (p.behind || p.hearsUnknown) }
 func (p *peer) mayNotKnowUs() bool   { return p.isSuspect() || p.current && !p.hearsUs }
+
+// knowsMore reports whether it may know of members that this node does not. However long its reports have failed
+// to arrive, that stays so.
+func (p *peer) knowsMore() bool {
+	return p.current && p.hearsUnknown || p.isLive() && p.record.agentAnswers && p.behind
+}
 
 // wouldTranslate reports whether, as the holder, it would reach this node by NAT, and so not its own connections.
 func (p *peer) wouldTranslate() bool { return p.vip.Candidate && p.paths.way == nat{} }

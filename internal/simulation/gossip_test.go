@@ -85,7 +85,7 @@ func (p *process) tell(id table.MemberID, report plan.Report) {
 	to := p.world.machineOf(id.Addr)
 	p.world.send(p.host, to.host, func() {
 		peer := to.gossiper()
-		if peer == nil {
+		if peer == nil || p.muted || to.muted {
 			return
 		}
 		// It takes longer than a bare frame, having a socket and a cipher to pass.
@@ -122,7 +122,7 @@ func (p *process) Sync(address netip.Addr) {
 			to.after(delay, task)
 		}
 	}
-	if peer == nil {
+	if peer == nil || p.muted || other.muted {
 		return
 	}
 	w.activity.syncs++

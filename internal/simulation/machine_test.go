@@ -22,6 +22,8 @@ type machine struct {
 	// countsFail makes its kernel refuse to list sockets.
 	countsFail bool
 
+	// muted says that the gossip port is blocked, to it and from it.
+	muted  bool
 	filter filter
 	// filteredUntil is when a filterTunnel last went.
 	filteredUntil moment

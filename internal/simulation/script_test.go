@@ -48,6 +48,7 @@ var machineCommands = map[string]func(*machine){
 	"filter-state":    func(m *machine) { m.setFilter(filterState) },
 	"filter-tunnel":   func(m *machine) { m.setFilter(filterTunnel) },
 	"unfilter":        func(m *machine) { m.setFilter(filterNothing) },
+	"mute":            func(m *machine) { m.muted = true },
 	"detach":          (*machine).detach,
 	"own-clients":     func(m *machine) { m.world.diallers = append(m.world.diallers, m) },
 	"start":           (*machine).startAgent,
