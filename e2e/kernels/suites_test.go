@@ -65,11 +65,15 @@ var onceIsEnough = []suite{
 	},
 }
 
-// oldestOnly is for tests that are slow, and for which the oldest kernel differs most from the machine's.
+// oldestOnly is for slow tests, which run where they are likeliest to fail.
 var oldestOnly = []suite{
 	{
 		directory: "e2e",
 		tests: []string{
+			"TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent",
+			"TestVIPIsServedBesideIPVSWithStrictARP",
+			"TestForeignProgramsStayAndSeeTheirTraffic",
+			"TestNATIsUsedWhereTheConfigAsks",
 			"TestTheTunnelCarriesEitherFamilyOverEither/native_over_IPv6",
 			"TestTheTunnelCarriesEitherFamilyOverEither/tc_offloads_over_IPv4",
 		},
@@ -109,10 +113,6 @@ var fullCut = []suite{
 		directory: "e2e",
 		tests: []string{
 			"TestVirtioServesThroughARestartAndAJumboMTU",
-			"TestVLANIsServedAndItsFramesAreLeftAloneOnTheParent",
-			"TestVIPIsServedBesideIPVSWithStrictARP",
-			"TestForeignProgramsStayAndSeeTheirTraffic",
-			"TestNATIsUsedWhereTheConfigAsks",
 			"TestAMasterTakenForGoneDropsItsTranslatedConnectionsToo",
 		},
 	},
