@@ -27,6 +27,9 @@ func (v *vip) judge(at *moment, plan *Plan) {
 	if heardNobody && v.election.claim.StandIn && v.peers.any((*peer).isLive) {
 		v.doubts.raise(Rejoining, v.peers.roundsToJudge()) // The real holder may be the next to answer.
 	}
+	if at.now.Before(v.own.linkSettlesAt) && !v.election.claim.Held && v.peers.any((*peer).isSuspect) && !v.peers.any((*peer).isLive) {
+		v.doubts.raise(Rejoining, v.peers.roundsToJudge()) // The fault is more likely with its own link.
+	}
 
 	h := v.timers.hearing(at, v.segment, v.client, !v.peers.mayBeCutOff())
 	v.peers.judgeSilent(h)
