@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -153,7 +154,7 @@ func TestNATHoldsAHundredThousandConnections(t *testing.T) {
 		listener := labtest.Must(master.Listen(netip.AddrPortFrom(master.Addr(), workload.DefaultPort)))(t)
 		t.Cleanup(func() { _ = listener.Close() })
 		// Go reads that limit only once, in whichever namespace listens first.
-		labtest.Check(t, labtest.Must(listener.(*net.TCPListener).SyscallConn())(t).Control(func(fd uintptr) {
+		labtest.Check(t, labtest.Must(listener.(syscall.Conn).SyscallConn())(t).Control(func(fd uintptr) {
 			labtest.Check(t, unix.Listen(int(fd), 65535))
 		}))
 	}

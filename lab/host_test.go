@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -183,4 +184,13 @@ func TestBadHostsAreRefusedAndLeaveTheLabUsable(t *testing.T) {
 	}
 	d := labtest.Must(l.AddHost(lab.HostConfig{Name: "d", NICs: nics}))(t)
 	expectConnect(t, true, &l.a.Node, &d.Node, "10.0.0.4:9")
+}
+
+func TestClosedListenerFreesItsPortThoughACopyLivesOn(t *testing.T) {
+	l := newTrio(t)
+	at := netip.AddrPortFrom(l.a.Addr(), 80)
+	listener := labtest.Must(l.a.Listen(at))(t)
+	defer labtest.Must(listener.(interface{ File() (*os.File, error) }).File())(t).Close()
+	labtest.Check(t, listener.Close())
+	labtest.Check(t, labtest.Must(l.a.Listen(at))(t).Close())
 }

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -72,8 +73,13 @@ func waitFor(expected bool) time.Duration {
 
 func listenUDP(t *testing.T, node *lab.Node, at netip.AddrPort) (conn *net.UDPConn) {
 	t.Helper()
-	labtest.Check(t, node.Do(func() (err error) {
-		conn, err = net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+	// A process that is being started may still have a copy of the port's last socket. The newest gets the datagrams.
+	shared := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) })
+	}}
+	labtest.Check(t, node.Do(func() error {
+		opened, err := shared.ListenPacket(t.Context(), "udp", net.UDPAddrFromAddrPort(at).String())
+		conn, _ = opened.(*net.UDPConn)
 		return err
 	}))
 	t.Cleanup(func() { _ = conn.Close() })

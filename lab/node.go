@@ -143,15 +143,6 @@ func (n *Node) DialWith(ctx context.Context, dialer net.Dialer, network string, 
 	return dialer.DialContext(ctx, network, to.String())
 }
 
-// Listen opens a TCP listener in the node. Without an address in at, it listens on all.
-func (n *Node) Listen(at netip.AddrPort) (listener net.Listener, err error) {
-	err = n.Do(func() error {
-		listener, err = net.Listen("tcp", net.TCPAddrFromAddrPort(at).String())
-		return err
-	})
-	return listener, err
-}
-
 // Neighbor returns the MAC in the node's ARP or neighbour cache for addr, or nil if there is none.
 func (n *Node) Neighbor(addr netip.Addr) (mac net.HardwareAddr, err error) {
 	err = n.Do(func() error {
