@@ -70,11 +70,6 @@ static __always_inline bool is_mapped_ipv4(const struct address *address)
 	return address_is(address, &address->word[3], IPV4);
 }
 
-static __always_inline enum family family_of(const struct address *address)
-{
-	return is_mapped_ipv4(address) ? IPV4 : IPV6;
-}
-
 static __always_inline __u32 ip_header_size(enum family family)
 {
 	return family == IPV4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);

@@ -3,18 +3,8 @@
 // firewall can make a live node look dead.
 #pragma once
 
+#include "bfd.h"
 #include "parse.h"
-
-static __always_inline void swap_addresses(const struct datagram *datagram)
-{
-#pragma unroll
-	for (int i = 0; i < (datagram->family == IPV4 ? 1 : 4); i++) {
-		__be32 word = datagram->source[i];
-
-		datagram->source[i] = datagram->destination[i];
-		datagram->destination[i] = word;
-	}
-}
 
 // Every change leaves the checksum as it is, because under tc it may or may not be finished yet.
 static __always_inline enum verdict answer_echo(const struct packet *packet, const struct datagram *datagram,
@@ -138,6 +128,8 @@ static __always_inline enum verdict handle_udp(const struct packet *packet, cons
 
 	if (!HOLDS(packet, udp))
 		return SHORT;
+	if (is_bfd(udp) && !datagram->fragment)
+		return answer_bfd(packet, datagram, udp);
 	if (udp->dest != bpf_htons(CONTROL_PORT) || datagram->fragment)
 		return PASS;
 	if (!HOLDS(packet, header))

@@ -130,6 +130,17 @@ static __always_inline bool has_clients_ttl(const struct datagram *datagram)
 	return (__u32)(datagram->ttl - LOWEST_ROUTED_MARK) > HIGHEST_MARK - LOWEST_ROUTED_MARK;
 }
 
+static __always_inline void swap_addresses(const struct datagram *datagram)
+{
+#pragma unroll
+	for (int i = 0; i < (datagram->family == IPV4 ? 1 : 4); i++) {
+		__be32 word = datagram->source[i];
+
+		datagram->source[i] = datagram->destination[i];
+		datagram->destination[i] = word;
+	}
+}
+
 static __always_inline void set_ttl(const struct datagram *datagram, __u8 ttl)
 {
 	if (datagram->family == IPV6) {

@@ -90,6 +90,8 @@ int xdplb_peer6(struct bpf_sock_addr *context)
 // Brings these types into the object's type information, from which Go gets its own.
 const struct {
 	enum limit limit;
+	enum bfd_limit bfd_limit;
+	enum bfd_state bfd_state;
 	enum role role;
 	enum reason reason;
 	enum control control;

@@ -6,6 +6,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/internal/advertise"
 	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
@@ -43,7 +44,7 @@ func Cleanup() error {
 	}
 
 	// The routes go first: without the dataplane, this node would reset others' connections.
-	if err := host.NewKeeper(ledger).Serve(nil); err != nil {
+	if err := errors.Join(advertise.RemoveRoutes(), host.NewKeeper(ledger).Serve(nil)); err != nil {
 		return fmt.Errorf("restore the host's routes and sysctls: %w", err)
 	}
 	if err := loader.Remove(loader.DefaultPins); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/internal/advertise"
 	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
 )
@@ -23,7 +24,7 @@ func handBack() error {
 	if err := loader.Downgrade(loader.DefaultPins); err != nil && !errors.Is(err, loader.ErrNoDataplane) {
 		return fmt.Errorf("put the dataplane in the last release's layout: %w", err)
 	}
-	if err := errors.Join(netfilter.Remove(), host.RemoveMirrors(), host.ReleaseNATPorts()); err != nil {
+	if err := errors.Join(advertise.RemoveRoutes(), netfilter.Remove(), host.RemoveMirrors(), host.ReleaseNATPorts()); err != nil {
 		return err
 	}
 	withdrawDowngradeRequest()

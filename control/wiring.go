@@ -18,6 +18,7 @@ import (
 	"github.com/xdplb/xdplb/control/version"
 	"github.com/xdplb/xdplb/internal/advertise"
 	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/internal/hook"
 	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/internal/reconcile"
 	"github.com/xdplb/xdplb/internal/source"
@@ -56,10 +57,14 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	hostname, _ := os.Hostname()
-	identity := plan.Identity{ID: facts.ID, Instance: n.Tables.Instance(), Hostname: printable.Line(hostname, 64), Version: version.String()}
+	identity := plan.Identity{ID: facts.ID, Instance: n.Tables.Instance(), Hostname: printable.Line(hostname(), 64), Version: version.String()}
 	started, err := agent.New(time.Now(), agent.Start{Identity: identity, Settings: facts.Settings, Table: n.found, Lease: lease}, touched)
 	return started, parts, err
+}
+
+func hostname() string {
+	name, _ := os.Hostname() // A node can do without one.
+	return name
 }
 
 // wireClient makes a node that only steers its own connections. It has no key and no gossip.
@@ -71,7 +76,7 @@ func wireClient(n *node) (wiring, error) {
 		return wiring{}, fmt.Errorf("a client is nothing but the connect hook, and %w", err)
 	}
 	if wasMember := n.found.Self.IsValid(); wasMember {
-		if err := errors.Join(host.NewKeeper(n.memo).Serve(nil), host.ReleaseNATPorts(), netfilter.Remove(), n.Tables.DetachAll()); err != nil {
+		if err := errors.Join(advertise.RemoveRoutes(), host.NewKeeper(n.memo).Serve(nil), host.ReleaseNATPorts(), netfilter.Remove(), n.Tables.DetachAll()); err != nil {
 			return wiring{}, err
 		}
 	}
@@ -151,6 +156,9 @@ func wireMember(n *node) (wiring, error) {
 			reconcile.NewNATPorts(),
 			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
 			reconcile.NewOrphans(n.Node, n.lists, members.ShareConnections),
+
+			advertise.NewRoutes(n.Board, n.Journal),
+			advertise.NewNotify(hook.Host{Root: os.Getenv(hook.RootVariable)}.Call, hostname(), n.Journal.Record),
 		},
 		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
 	}, nil

@@ -26,6 +26,49 @@ type bpfBackendCounters struct {
 	Misses  uint64
 }
 
+type bpfBfdKey struct {
+	_       structs.HostLayout
+	Router  bpfAddress
+	Local   bpfAddress
+	Ifindex uint32
+}
+
+type bpfBfdLimit uint32
+
+const (
+	bpfBfdLimitMAX_BFD_SESSIONS bpfBfdLimit = 16
+)
+
+type bpfBfdSession struct {
+	_             structs.HostLayout
+	Discriminator uint32
+	Interval      uint32
+	SourcePort    uint16
+	Multiplier    uint8
+	Multihop      bool
+	State         uint8
+	Diagnostic    uint8
+	Polling       bool
+	Reserved      uint8
+	DesiredTx     uint32
+	RequiredRx    uint32
+	HeardAt       uint64
+	DetectionTime uint64
+	PaidUntil     uint64
+	Answered      uint64
+	Rejected      uint64
+	Failures      uint64
+}
+
+type bpfBfdState uint32
+
+const (
+	bpfBfdStateBFD_ADMIN_DOWN bpfBfdState = 0
+	bpfBfdStateBFD_DOWN       bpfBfdState = 1
+	bpfBfdStateBFD_INIT       bpfBfdState = 2
+	bpfBfdStateBFD_UP         bpfBfdState = 3
+)
+
 type bpfCondemnation struct {
 	_               structs.HostLayout
 	ExpiresAt       uint64
@@ -402,6 +445,7 @@ type bpfVip struct {
 const (
 	bpfMapActiveTable      = "active_table"
 	bpfMapBackends         = "backends"
+	bpfMapBfd              = "bfd"
 	bpfMapCondemned        = "condemned"
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
@@ -495,6 +539,7 @@ type bpfProgramSpecs struct {
 type bpfMapSpecs struct {
 	ActiveTable   *ebpf.MapSpec `ebpf:"active_table"`
 	Backends      *ebpf.MapSpec `ebpf:"backends"`
+	Bfd           *ebpf.MapSpec `ebpf:"bfd"`
 	Condemned     *ebpf.MapSpec `ebpf:"condemned"`
 	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
@@ -550,6 +595,7 @@ func (o *bpfObjects) Close() error {
 type bpfMaps struct {
 	ActiveTable   *ebpf.Map `ebpf:"active_table"`
 	Backends      *ebpf.Map `ebpf:"backends"`
+	Bfd           *ebpf.Map `ebpf:"bfd"`
 	Condemned     *ebpf.Map `ebpf:"condemned"`
 	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
 	Flows         *ebpf.Map `ebpf:"flows"`
@@ -576,6 +622,7 @@ func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.ActiveTable,
 		m.Backends,
+		m.Bfd,
 		m.Condemned,
 		m.EchoReplies,
 		m.Flows,

@@ -116,6 +116,7 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 	return map[string]**ebpf.Map{
 		bpfMapActiveTable:   &m.ActiveTable,
 		bpfMapBackends:      &m.Backends,
+		bpfMapBfd:           &m.Bfd,
 		bpfMapCondemned:     &m.Condemned,
 		bpfMapEchoReplies:   &m.EchoReplies,
 		bpfMapFlows:         &m.Flows,

@@ -25,6 +25,7 @@ type Dump struct {
 	Flows     []Flow         `json:"flows,omitzero"`
 	Condemned []Condemnation `json:"condemned,omitzero"`
 	Sightings []Sighting     `json:"sightings,omitzero"`
+	BFD       []BFDSession   `json:"bfd,omitzero"`
 	Memo      *MemoDump      `json:"memo,omitzero"`
 }
 
@@ -107,7 +108,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations, vip.ReplyVia}
 	})
 
-	var errs [10]error
+	var errs [11]error
 	dump.Services, errs[0] = d.dumpServices(live, withRows)
 	*dump.Counters, errs[1] = d.Counters()
 	dump.Lease, errs[2] = d.dumpLease()
@@ -119,6 +120,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	errs[7] = d.VisitFlows(func(flow Flow) { dump.Flows = append(dump.Flows, flow) })
 	dump.Condemned, errs[8] = d.dumpCondemned()
 	dump.Sightings, errs[9] = d.Sightings()
+	dump.BFD, errs[10] = d.BFD()
 	return dump, errors.Join(errs[:]...)
 }
 

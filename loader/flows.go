@@ -135,9 +135,9 @@ func (d *Dataplane) withFlowTable(use func(*ebpf.Map) error) error {
 }
 
 // visitEntries reads by bucket, so entries may be deleted meanwhile.
-func visitEntries[Entry any](flows *ebpf.Map, visit func(bpfFlowKey, Entry)) error {
+func visitEntries[Key, Entry any](flows *ebpf.Map, visit func(Key, Entry)) error {
 	const batch = 512
-	keys, entries := make([]bpfFlowKey, batch), make([]Entry, batch)
+	keys, entries := make([]Key, batch), make([]Entry, batch)
 	var cursor ebpf.MapBatchCursor
 	for {
 		count, err := flows.BatchLookup(&cursor, keys, entries, nil)

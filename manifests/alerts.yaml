@@ -24,6 +24,20 @@ groups:
         annotations:
           summary: "{{ $value }} nodes hold {{ $labels.vip }}. Look for a partition, a firewall or differing keys."
 
+      - alert: XdplbNotAnnounced
+        expr: max by (cluster, vip) (xdplb_announcing) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node announces {{ $labels.vip }}. Run `xdplb status` on a master."
+
+      - alert: XdplbNotifyFailing
+        expr: xdplb_notify_failing == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The notify hook of {{ $labels.vip }} fails on {{ $labels.instance }}. `xdplb status` there says why."
+
       - alert: XdplbAgentDown
         expr: up{job="xdplb"} == 0
         for: 5m

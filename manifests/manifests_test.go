@@ -102,6 +102,28 @@ vips:
 	}
 }
 
+func TestPodSeesTheHostOnlyForAHookThatNeedsIt(t *testing.T) {
+	for hook, want := range map[string]bool{
+		"":                             false,
+		"{command: [/bin/true]}":       true,
+		"{url: 'https://example.com'}": true,
+		"{url: 'http://example.com'}":  false,
+		"{url: 'https://example.com', caFile: /srv/hook/ca.crt}": false,
+	} {
+		manifest, err := podFor(t, "vips: [{address: 10.0.0.10, notify: "+hook+"}]").Render()
+		if err != nil {
+			t.Fatal(err)
+		}
+		for text, want := range map[string]bool{
+			"hostPID: true": want, "{name: XDPLB_HOST_ROOT, value: /proc/1/root}": want, `"/srv/hook"`: strings.Contains(hook, "caFile"),
+		} {
+			if strings.Contains(string(manifest), text) != want {
+				t.Errorf("with the hook %q, want %q in the manifest to be %t:\n%s", hook, text, want, manifest)
+			}
+		}
+	}
+}
+
 func TestPodRefusesToHideWhatItNeeds(t *testing.T) {
 	for _, keyFile := range []string{"/key", "/etc/key", "/usr/key", "/run/key", "/run/xdplb/key", "/proc/1/key"} {
 		_, err := podFor(t, oneVIP+"keyFile: "+keyFile).Render()

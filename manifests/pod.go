@@ -3,10 +3,12 @@ package manifests
 import (
 	_ "embed" // for the template
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/internal/hook"
 )
 
 //go:embed pod.yaml.tmpl
@@ -43,15 +45,26 @@ func (p Pod) Render() ([]byte, error) {
 	for i, directory := range directories {
 		volumes, paths = append(volumes, "files-"+strconv.Itoa(i)), append(paths, quote(directory))
 	}
+	var hostPID, rootVariable []string // Without a value, their lines are left out.
+	if slices.ContainsFunc(p.Config.VIPs, needsHostFiles) {
+		hostPID, rootVariable = []string{"true"}, []string{hook.RootVariable}
+	}
 	probes := probeAddress(p.Config.MetricsAddress)
 	return fill(podText, map[string][]string{
-		"{{image}}":     {quote(p.Image)},
-		"{{flag}}":      flags,
-		"{{volume}}":    volumes,
-		"{{directory}}": paths,
-		"{{host}}":      {quote(probes.Addr().String())},
-		"{{port}}":      {strconv.Itoa(int(probes.Port()))},
+		"{{image}}":        {quote(p.Image)},
+		"{{hostPID}}":      hostPID,
+		"{{rootVariable}}": rootVariable,
+		"{{flag}}":         flags,
+		"{{volume}}":       volumes,
+		"{{directory}}":    paths,
+		"{{host}}":         {quote(probes.Addr().String())},
+		"{{port}}":         {strconv.Itoa(int(probes.Port()))},
 	}), nil
+}
+
+// needsHostFiles reports whether the VIP's hook runs one of the host's programs, or trusts the host's authorities.
+func needsHostFiles(vip config.VIP) bool {
+	return len(vip.Notify.Command) > 0 || vip.Notify.UsesTLS() && vip.Notify.CAFile == ""
 }
 
 // files lists what the agent reads from the host's disk.
@@ -59,8 +72,12 @@ func (p Pod) files() []string {
 	files := []string{p.ConfigFile}
 	if p.Config.Role == config.RoleMember {
 		files = append(files, p.Config.KeyFile)
+		for _, neighbor := range p.Config.BGP.Neighbors {
+			files = append(files, neighbor.PasswordFile)
+		}
 	}
 	for _, vip := range p.Config.VIPs {
+		files = append(files, vip.Notify.CAFile, vip.Notify.TokenFile)
 		for _, s := range vip.Services {
 			files = append(files, s.Check.CAFile, s.Check.CertFile, s.Check.KeyFile, s.Check.TokenFile)
 		}

@@ -22,6 +22,7 @@ func bindConfig(cmd *cobra.Command, proc process) *config.Source {
 	flags.StringVar(&given.Attach, "attach", "", "`mode`: auto, native, generic or tc (default auto)")
 	flags.StringVar(&given.Role, "role", "", "`role`: member, or client to steer only this node's own connections (default member)")
 	flags.StringArrayVar(&given.Peers, "peers", nil, "addresses or DNS names of the masters, as a `list` with commas")
+	flags.StringVar(&given.BGPLocalAS, "bgp-local-as", "", "this node's AS `number`, for announceBy: bgp")
 	completeWith(cmd, "attach", config.AttachAuto, config.AttachNative, config.AttachGeneric, config.AttachTC)
 	completeWith(cmd, "role", config.RoleMember, config.RoleClient)
 	return source

@@ -13,7 +13,10 @@ var layers = [][]string{
 	{"loader/table", "internal/handshake", "internal/kernel"},
 	{"loader/rtnetlink", "loader/sockdiag", "internal/nic"},
 	{"loader"},
-	{"control/*", "internal/attachmode", "internal/duplicates", "internal/netfilter", "internal/relay", "internal/selftest", "internal/signs", "internal/tunnel"},
+	{
+		"control/*", "internal/attachmode", "internal/bgp", "internal/duplicates", "internal/hook", "internal/netfilter", "internal/relay",
+		"internal/selftest", "internal/signs", "internal/tunnel",
+	},
 	{"internal/agent"},
 	{"internal/reconcile", "internal/advertise"},
 	{"internal/source"},

@@ -61,6 +61,7 @@ func agentFlags(source config.Source, file string, cfg config.Config) []string {
 		{"attach", typed.Attach, string(cfg.Attach)},
 		{"role", typed.Role, string(cfg.Role)},
 		{"peers", strings.Join(typed.Peers, ""), strings.Join(peers, ",")},
+		{"bgp-local-as", typed.BGPLocalAS, strconv.FormatUint(uint64(cfg.BGP.LocalAS), 10)},
 	} {
 		variable := "XDPLB_" + strings.ToUpper(strings.ReplaceAll(setting.name, "-", "_"))
 		if setting.typed != "" || source.Getenv(variable) != "" {

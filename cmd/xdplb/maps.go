@@ -43,6 +43,7 @@ func mapSections() []mapSection {
 		{"flows", []string{"openings"}, "connections under NAT", func(to *dump, from dump) { to.Flows = from.Flows }, writeMapFlows},
 		{"condemned", nil, "connections of members that are Gone", func(to *dump, from dump) { to.Condemned = from.Condemned }, writeMapCondemned},
 		{"sightings", nil, "a sample of the clients whose handshakes came to this node", func(to *dump, from dump) { to.Sightings = from.Sightings }, writeMapSightings},
+		{"bfd", nil, "sessions with routers that the dataplane answers", func(to *dump, from dump) { to.BFD = from.BFD }, writeMapBFD},
 		{"memo", nil, "what one agent leaves for the next", func(to *dump, from dump) { to.Memo = from.Memo }, writeMapMemo},
 	}
 }

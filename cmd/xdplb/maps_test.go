@@ -180,6 +180,9 @@ condemned: connections of members that are Gone
 sightings: a sample of the clients whose handshakes came to this node
   none
 
+bfd: sessions with routers that the dataplane answers
+  none
+
 memo: what one agent leaves for the next
   this node is drained
   interface 9 (gone) had arp_ignore 0 and arp_announce 2
@@ -223,7 +226,7 @@ func TestMapsDumpFilters(t *testing.T) {
 		"--vip 10.0.0.9":                       "the dataplane has no VIP 10.0.0.9; it has: 10.0.0.10, fd00::10",
 		"--vip 10.0.0.10 --service 80":         `the dataplane has no service "80"; it has: api (6443)`,
 		"flows\x1b": `there is no map "flows\x1b": use one of identity, lease, links, members, vips, services, counters, ` +
-			"echoes, rivals, heirs, steerings, flows, condemned, sightings, memo",
+			"echoes, rivals, heirs, steerings, flows, condemned, sightings, bfd, memo",
 	} {
 		if got := summariseMaps(dumpMaps(pins, strings.Fields(args+" -o json")...)); got != want {
 			t.Errorf("%q: got %q, want %q", args, got, want)

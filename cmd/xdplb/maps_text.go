@@ -187,6 +187,12 @@ func writeMapSightings(w io.Writer, dump loader.Dump) {
 	})
 }
 
+func writeMapBFD(w io.Writer, dump loader.Dump) {
+	writeMapTable(w, "ROUTER\tLOCAL\tSTATE\tDETECTION TIME\tANSWERED\tREJECTED\tFAILURES", dump.BFD, func(s loader.BFDSession) string {
+		return fmt.Sprintf("%s\t%s\t%s\t%s\t%d\t%d\t%d", s.Router, s.Local, s.State, s.DetectionTime, s.Answered, s.Rejected, s.Failures)
+	})
+}
+
 func writeMapMemo(w io.Writer, dump loader.Dump) {
 	fmt.Fprintln(w, mapChoice(dump.Memo.Drained, "this node is drained", "this node is not drained"))
 	for _, saved := range dump.Memo.Sysctls {

@@ -52,6 +52,9 @@ func (p statusPage) write(out io.Writer, status admin.Status) error {
 		if vip.Attachment.Mode != "" {
 			fmt.Fprintf(w, "  Attached in %s mode: %s\n", vip.Attachment.Mode, vip.Attachment.Reason)
 		}
+		if vip.Notify != nil {
+			fmt.Fprintf(w, "  The notify hook was last told: %s\n", cmp.Or(vip.Notify.State, "nothing yet"))
+		}
 		if len(vip.Members) > 0 && status.Agent {
 			writeMembers(w, vip.Members)
 		}
@@ -105,6 +108,8 @@ func (p statusPage) describeVIP(status admin.Status, vip admin.VIP) (description
 		return description + ", held by this node until another claims it"
 	case !status.Agent:
 		return description + ", not held by this node"
+	case vip.AnnounceBy.IsRouted():
+		return fmt.Sprintf("%s, announced by %s from %s", description, vip.AnnounceBy, announcers(vip.Members))
 	case !vip.Announce:
 		return description + ", routed to every member"
 	case vip.Holder.IsValid():
@@ -113,6 +118,16 @@ func (p statusPage) describeVIP(status admin.Status, vip admin.VIP) (description
 	default:
 		return description + ", held by nobody"
 	}
+}
+
+func announcers(members []plan.MemberView) string {
+	var names []string
+	for _, m := range members {
+		if m.Live && m.Announced {
+			names = append(names, m.ID.String())
+		}
+	}
+	return cmp.Or(strings.Join(names, ", "), "no member")
 }
 
 func writeMembers(w io.Writer, members []plan.MemberView) {

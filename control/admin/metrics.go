@@ -62,10 +62,14 @@ var (
 	configValid = gauge("config_valid", "Whether the config on disk is the one in use.")
 	reloads     = counter("config_reloads", "Changed configs that were applied or refused.", "result")
 
-	holder      = gauge("holder", "Whether this node holds the VIP. Absent on a client, and for a VIP that is not announced.", "vip")
+	holder      = gauge("holder", "Whether this node holds the VIP. Absent on a client, and for a VIP that has no holder.", "vip")
 	passive     = gauge("passive", "Whether this node takes no part in the VIP.", "vip")
 	failovers   = counter("failovers", "Changes of holder that this agent has seen.", "vip")
 	connections = gauge("connections", "Open connections that this node serves.", "vip", "port")
+
+	announcing    = gauge("announcing", "Whether this node draws the VIP's traffic. Absent on a client, and with `announce: false`.", "vip")
+	notifyCalls   = counter("notify_calls", "Calls of the VIP's notify hook that succeeded or failed.", "vip", "result")
+	notifyFailing = gauge("notify_failing", "Whether the latest call of the VIP's notify hook failed.", "vip")
 
 	memberLive  = gauge("member_live", "Whether the member's dataplane answers echoes.", "vip", "member")
 	memberAgent = gauge("member_agent", "Whether the member has an agent that this node hears from.", "vip", "member")
@@ -182,6 +186,14 @@ func (s sink) putMembership(vip VIP, self table.MemberID) {
 	address := vip.Address.String()
 	if vip.Announce {
 		s.put(holder, number(self.IsValid() && vip.Holder == self), address)
+	}
+	if vip.AnnounceBy != "" {
+		s.put(announcing, number(vip.Announcing), address)
+	}
+	if hook := vip.Notify; hook != nil {
+		s.put(notifyCalls, float64(hook.Succeeded), address, "succeeded")
+		s.put(notifyCalls, float64(hook.Failed), address, "failed")
+		s.put(notifyFailing, number(hook.Error != ""), address)
 	}
 	s.put(passive, number(vip.Passive != ""), address)
 	s.put(failovers, float64(vip.Failovers), address)

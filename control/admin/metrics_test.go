@@ -52,7 +52,7 @@ func (a *stillAgent) metrics() *Metrics {
 func exampleAgent() *stillAgent {
 	self, peer := table.MemberID{Addr: netip.MustParseAddr("10.0.0.11")}, table.MemberID{Addr: netip.MustParseAddr("10.0.0.12")}
 	view := plan.VIPView{
-		Address: netip.MustParseAddr("10.0.0.10"), Announce: true, Holder: self,
+		Address: netip.MustParseAddr("10.0.0.10"), Announce: true, AnnounceBy: config.AnnounceByNotify, Announcing: true, Holder: self,
 		Members: []plan.MemberView{{ID: self, Self: true, Live: true, Agent: true}, {ID: peer, Live: true, RoundTrip: 2 * time.Millisecond}},
 		Services: []plan.ServiceView{{Port: 6443, Backends: []plan.BackendView{
 			{Member: self, State: table.StateReady, Path: plan.PathDirect},
@@ -61,7 +61,7 @@ func exampleAgent() *stillAgent {
 	}
 	return &stillAgent{status: Status{
 		Condition: Degraded, Agent: true, Role: config.RoleMember, Self: self, Version: "v1.2.3",
-		VIPs:    []VIP{{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}}},
+		VIPs:    []VIP{{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}, Notify: &Notify{Error: "locked", Succeeded: 31, Failed: 32}}},
 		Reloads: Reloads{Applied: 7, Refused: 8, Error: "a typo"},
 		Counters: loader.Counters{
 			Reasons:  map[loader.Reason]uint64{"accepted": 11, "miss_no_socket": 12, "drop_suspect": 13, "refused": 14, "reset": 15},
@@ -108,6 +108,10 @@ xdplb_config_valid 0
 xdplb_config_reloads_total{result="applied"} 7
 xdplb_config_reloads_total{result="refused"} 8
 xdplb_holder{vip="10.0.0.10"} 1
+xdplb_announcing{vip="10.0.0.10"} 1
+xdplb_notify_calls_total{result="succeeded",vip="10.0.0.10"} 31
+xdplb_notify_calls_total{result="failed",vip="10.0.0.10"} 32
+xdplb_notify_failing{vip="10.0.0.10"} 1
 xdplb_failovers_total{vip="10.0.0.10"} 5
 xdplb_connections{port="6443",vip="10.0.0.10"} 6
 xdplb_member_live{member="10.0.0.12",vip="10.0.0.10"} 1

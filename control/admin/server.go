@@ -15,6 +15,7 @@ import (
 	"net/http/pprof"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -158,7 +159,25 @@ func monitoringRoutes(agent Agent, metrics prometheus.Gatherer) http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	}))
+	routes.HandleFunc("GET /announcing/{vip}", func(w http.ResponseWriter, r *http.Request) {
+		withStatus(agent, func(w http.ResponseWriter, status Status) { answerAnnouncing(w, status, r.PathValue("vip")) }).ServeHTTP(w, r)
+	})
 	return routes
+}
+
+// answerAnnouncing tells a router or an outside balancer whether to send a VIP's traffic here.
+func answerAnnouncing(w http.ResponseWriter, status Status, asked string) {
+	address, _ := netip.ParseAddr(asked) // The zero address is no VIP.
+	switch i := slices.IndexFunc(status.VIPs, func(vip VIP) bool { return vip.Address == address }); {
+	case i < 0:
+		http.Error(w, "that is no VIP of this node", http.StatusNotFound)
+	case status.VIPs[i].AnnounceBy == "":
+		http.Error(w, "this node never announces that VIP: on a member, set `announceBy: route` in place of `announce: false`", http.StatusNotFound)
+	case !status.VIPs[i].Announcing:
+		http.Error(w, "withdrawn", http.StatusServiceUnavailable)
+	default:
+		fmt.Fprintln(w, "ok")
+	}
 }
 
 func withStatus(agent Agent, answer func(http.ResponseWriter, Status)) http.Handler {

@@ -85,3 +85,15 @@ func TestOnlyAStartingAgentIsNotReady(t *testing.T) {
 		expectCode(t, server.metrics, "/livez", http.StatusOK)
 	}
 }
+
+func TestPollersLearnWhetherToSendAVIPHere(t *testing.T) {
+	announcing, withdrawn, unannounced := exampleAgent(), exampleAgent(), exampleAgent()
+	withdrawn.status.VIPs[0].Announcing = false
+	unannounced.status.VIPs[0].AnnounceBy = ""
+	for agent, want := range map[*stillAgent]int{announcing: http.StatusOK, withdrawn: http.StatusServiceUnavailable, unannounced: http.StatusNotFound} {
+		server := startServer(t, agent, false)
+		expectCode(t, server.metrics, "/announcing/10.0.0.10", want)
+		expectCode(t, server.metrics, "/announcing/10.0.0.11", http.StatusNotFound)
+		expectCode(t, server.metrics, "/announcing/api", http.StatusNotFound)
+	}
+}

@@ -73,6 +73,19 @@ type VIP struct {
 	Failovers uint64 `json:"failovers"`
 	// Connections counts this node's open ones, by port.
 	Connections map[uint16]int `json:"connections"`
+	// Notify is nil unless the VIP has a hook.
+	Notify *Notify `json:"notify,omitempty"`
+}
+
+// Notify is how a VIP's notify hook stands.
+type Notify struct {
+	// State is the latest that it has taken: holder or standby.
+	State string `json:"state,omitempty"`
+	// Error is why the latest call failed, or empty.
+	Error string `json:"error,omitempty"`
+	// Succeeded and Failed count this agent's calls.
+	Succeeded uint64 `json:"succeeded"`
+	Failed    uint64 `json:"failed"`
 }
 
 // An Attachment is the mode in which the dataplane runs on a VIP's interface, and why.

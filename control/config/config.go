@@ -42,6 +42,7 @@ type Config struct {
 	ProbeInterval  time.Duration
 	GoneAfter      time.Duration
 	MetricsAddress netip.AddrPort
+	BGP            BGP
 	VIPs           []VIP
 }
 
@@ -51,6 +52,9 @@ type VIP struct {
 	Interface  string     // Config.Interface, unless the VIP names its own
 	Forwarding Forwarding
 	Announce   bool
+	AnnounceBy AnnounceBy
+	RouteTable uint32 // zero unless AnnounceBy is AnnounceByRoute
+	Notify     Notify
 	OnConflict OnConflict
 	OtherPorts OtherPorts
 	// PreferLocal has a Ready member keep the new connections that a router sends it.

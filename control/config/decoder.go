@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// maxSteps bounds the work that aliases and merge keys can cause. The largest valid config takes about 1,500.
+	// maxSteps bounds the work that aliases and merge keys can cause. The largest valid config takes about 8,000.
 	maxSteps = 20_000
 
 	maxValueSize  = 4096

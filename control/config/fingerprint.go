@@ -11,11 +11,11 @@ import (
 const fingerprintSize = 4 // bytes: enough to show a difference that nobody is hiding
 
 // Fingerprint returns eight hex digits that are the same on nodes whose shared settings agree: the timers and each
-// VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress and the order of lists do not count.
-// It equals ReleasedFingerprint unless the config uses a key which that leaves out.
+// VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress, bgp, routeTable, notify and the
+// order of lists do not count. It equals ReleasedFingerprint unless the config uses a key which that leaves out.
 func (c Config) Fingerprint() string { return c.fingerprintWith(VIP.Fingerprint) }
 
-// ReleasedFingerprint is the fingerprint as the first release computes it, without backends, otherPorts, preferLocal, rise and fall.
+// ReleasedFingerprint is the fingerprint as the first release computes it, without the keys that came later.
 // That release warns of any member whose digits differ from its own, so these are the ones to show it.
 func (c Config) ReleasedFingerprint() string {
 	return c.fingerprintWith(func(v VIP) string { return digest(v.releasedFacts()) })
@@ -32,9 +32,9 @@ func (c Config) fingerprintWith(fingerprintOf func(VIP) string) string {
 // Fingerprint is Config.Fingerprint for one VIP, to compare nodes that share only some of their VIPs.
 func (v VIP) Fingerprint() string { return digest(slices.Concat(v.releasedFacts(), v.laterFacts())) }
 
-// releasedFacts must never change.
+// releasedFacts must never change. To that release, a VIP announced by bgp or route is one with announce: false.
 func (v VIP) releasedFacts() []string {
-	facts := []string{fmt.Sprintf("vip %s %s %t %s", v.Address, v.Forwarding, v.Announce, v.OnConflict)}
+	facts := []string{fmt.Sprintf("vip %s %s %t %s", v.Address, v.Forwarding, v.HasHolder(), v.OnConflict)}
 	for _, s := range v.Services {
 		facts = append(facts, fmt.Sprintf("service %s %d %d %s %q %d %d %d",
 			s.Name, s.Port, s.TargetPort, s.Check.Type, s.Check.Path, s.Check.Port, s.Check.Interval, s.Check.Timeout))
@@ -44,6 +44,9 @@ func (v VIP) releasedFacts() []string {
 
 // laterFacts has nothing for a setting at its default, so that a new key leaves the digits of existing files alone.
 func (v VIP) laterFacts() (facts []string) {
+	if !v.AnnounceBy.NeedsSubnet() {
+		facts = append(facts, "announced by "+string(v.AnnounceBy))
+	}
 	if v.OtherPorts == OtherPortsDrop {
 		facts = append(facts, "other ports dropped")
 	}

@@ -82,6 +82,7 @@ func TestReleasedFingerprintIsTheReleasesOwn(t *testing.T) {
 // localFields are those that may differ between the nodes of a cluster.
 var localFields = []string{
 	"KeyFile", "Interface", "Attach", "Priority", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
+	"VIPs.RouteTable", "VIPs.Notify.Command", "VIPs.Notify.URL", "VIPs.Notify.CAFile", "VIPs.Notify.TokenFile", "VIPs.Notify.Timeout", "VIPs.Notify.Interval",
 	"VIPs.Services.Check.CAFile", "VIPs.Services.Check.CertFile", "VIPs.Services.Check.KeyFile", "VIPs.Services.Check.TokenFile",
 }
 

@@ -17,10 +17,18 @@ type section struct {
 
 var (
 	topSection = section{"at the top level", "vips: [{address: 10.0.0.10}]", []string{
-		"keyFile", "interface", "attach", "priority", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "vips",
+		"keyFile", "interface", "attach", "priority", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "bgp", "vips",
 	}}
+	bgpSection      = section{"under bgp", "localAS: 65010", []string{"localAS", "neighbors"}}
+	neighborSection = section{"in an entry of neighbors", "address: gateway", []string{
+		"address", "interface", "remoteAS", "passwordFile", "holdTime", "multihop", "sourceAddress", "communities", "bfd",
+	}}
+	bfdSection = section{"under bfd", "interval: 50ms", []string{"interval", "multiplier", "restartTime"}}
 	vipSection = section{"in an entry of vips", "address: 10.0.0.10", []string{
-		"address", "interface", "forwarding", "announce", "onConflict", "otherPorts", "preferLocal", "services",
+		"address", "interface", "forwarding", "announce", "announceBy", "routeTable", "notify", "onConflict", "otherPorts", "preferLocal", "services",
+	}}
+	notifySection = section{"under notify", "command: [/usr/local/bin/move-ip]", []string{
+		"command", "url", "caFile", "tokenFile", "timeout", "interval",
 	}}
 	serviceSection = section{"in an entry of services", "port: 6443", []string{
 		"name", "port", "targetPort", "check", "backends",
@@ -29,7 +37,7 @@ var (
 		"type", "path", "port", "interval", "timeout", "rise", "fall", "caFile", "certFile", "keyFile", "tokenFile",
 	}}
 
-	sections = []section{topSection, vipSection, serviceSection, checkSection}
+	sections = []section{topSection, vipSection, serviceSection, checkSection, notifySection, bgpSection, neighborSection, bfdSection}
 )
 
 // advise says what to do about a key that the section does not take.

@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 )
 
-// full sets every key to something other than its default.
+// full sets every key to something other than its default, but for those in announcing_test.go.
 const full = `keyFile: /srv/key
 interface: bond0
 attach: tc
@@ -90,7 +90,8 @@ func TestEveryKeyIsRead(t *testing.T) {
 		ProbeInterval: 50 * time.Millisecond, GoneAfter: 90 * time.Second,
 		MetricsAddress: netip.MustParseAddrPort("[::]:9100"),
 		VIPs: []VIP{{
-			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, OnConflict: ConflictClaim, OtherPorts: OtherPortsDrop,
+			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, AnnounceBy: AnnounceByARP,
+			OnConflict: ConflictClaim, OtherPorts: OtherPortsDrop,
 			Services: []Service{
 				{"api", 443, 6443, Check{
 					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second, Rise: 5, Fall: 3,
@@ -100,7 +101,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 			},
 		}, {
 			Address: netip.MustParseAddr("10.0.0.10"), Interface: "bond0", Forwarding: ForwardingAuto, Announce: true,
-			OnConflict: ConflictWait, OtherPorts: OtherPortsHolder,
+			AnnounceBy: AnnounceByARP, OnConflict: ConflictWait, OtherPorts: OtherPortsHolder,
 			Services: []Service{
 				{"kube-apiserver", 6443, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil},
 			},

@@ -19,6 +19,7 @@ type (
 		ProbeInterval  string       `json:"probeInterval"       yaml:"probeInterval"`
 		GoneAfter      string       `json:"goneAfter"           yaml:"goneAfter"`
 		MetricsAddress string       `json:"metricsAddress"      yaml:"metricsAddress"`
+		BGP            *printedBGP  `json:"bgp,omitempty"       yaml:"bgp,omitempty"`
 		VIPs           []printedVIP `json:"vips"                yaml:"vips"`
 	}
 	printedVIP struct {
@@ -26,10 +27,21 @@ type (
 		Interface   string           `json:"interface,omitempty" yaml:"interface,omitempty"`
 		Forwarding  Forwarding       `json:"forwarding"          yaml:"forwarding"`
 		Announce    bool             `json:"announce"            yaml:"announce"`
+		AnnounceBy  AnnounceBy       `json:"announceBy,omitempty" yaml:"announceBy,omitempty"`
+		RouteTable  uint32           `json:"routeTable,omitempty" yaml:"routeTable,omitempty"`
+		Notify      *printedNotify   `json:"notify,omitempty" yaml:"notify,omitempty"`
 		OnConflict  OnConflict       `json:"onConflict"          yaml:"onConflict"`
 		OtherPorts  OtherPorts       `json:"otherPorts,omitempty" yaml:"otherPorts,omitempty"`
 		PreferLocal bool             `json:"preferLocal,omitempty" yaml:"preferLocal,omitempty"`
 		Services    []printedService `json:"services"            yaml:"services"`
+	}
+	printedNotify struct {
+		Command   []string `json:"command,omitempty"   yaml:"command,omitempty"`
+		URL       string   `json:"url,omitempty"       yaml:"url,omitempty"`
+		CAFile    string   `json:"caFile,omitempty"    yaml:"caFile,omitempty"`
+		TokenFile string   `json:"tokenFile,omitempty" yaml:"tokenFile,omitempty"`
+		Timeout   string   `json:"timeout"             yaml:"timeout"`
+		Interval  string   `json:"interval,omitempty"  yaml:"interval,omitempty"`
 	}
 	printedService struct {
 		Name       string       `json:"name"       yaml:"name"`
@@ -82,6 +94,7 @@ func (c Config) printed() printedConfig {
 		ProbeInterval:  c.ProbeInterval.String(),
 		GoneAfter:      c.GoneAfter.String(),
 		MetricsAddress: c.MetricsAddress.String(),
+		BGP:            c.BGP.printed(),
 	}
 	for _, peer := range c.Peers {
 		printed.Peers = append(printed.Peers, peer.String())
@@ -101,10 +114,15 @@ func (v VIP) printed() printedVIP {
 		Interface:   v.Interface,
 		Forwarding:  v.Forwarding,
 		Announce:    v.Announce,
+		RouteTable:  v.RouteTable,
+		Notify:      v.Notify.printed(),
 		OnConflict:  v.OnConflict,
 		PreferLocal: v.PreferLocal,
 	}
-	// The default is left out, so that versions without the key can load the file.
+	// The defaults are left out, so that versions without these keys can load the file.
+	if v.AnnounceBy != AnnounceByARP {
+		printed.AnnounceBy = v.AnnounceBy
+	}
 	if v.OtherPorts != OtherPortsHolder {
 		printed.OtherPorts = v.OtherPorts
 	}
@@ -114,6 +132,17 @@ func (v VIP) printed() printedVIP {
 			service.Backends = append(service.Backends, backend.String())
 		}
 		printed.Services = append(printed.Services, service)
+	}
+	return printed
+}
+
+func (n Notify) printed() *printedNotify {
+	if !n.IsSet() {
+		return nil
+	}
+	printed := &printedNotify{Command: n.Command, URL: n.URL, CAFile: n.CAFile, TokenFile: n.TokenFile, Timeout: n.Timeout.String()}
+	if n.Interval != 0 {
+		printed.Interval = n.Interval.String()
 	}
 	return printed
 }

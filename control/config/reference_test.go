@@ -27,7 +27,11 @@ var levels = []struct {
 	template   string
 }{
 	{topSection, "", "Top level", "{peers: [cp1], vips: [address: 10.0.0.10], %s}"},
+	{bgpSection, "#/$defs/bgp", "BGP", "{vips: [address: 10.0.0.10], bgp: {%s}}"},
+	{neighborSection, "#/$defs/neighbor", "A BGP neighbour", "{vips: [address: 10.0.0.10], bgp: {neighbors: [{address: gateway, %s}]}}"},
+	{bfdSection, "#/$defs/bfd", "BFD", "{vips: [address: 10.0.0.10], bgp: {neighbors: [{address: gateway, bfd: {%s}}]}}"},
 	{vipSection, "#/$defs/vip", "A VIP", "vips: [{address: 10.0.0.10, %s}]"},
+	{notifySection, "#/$defs/notify", "A notify hook", "vips: [{address: 10.0.0.10, announceBy: notify, notify: {url: 'https://api', %s}}]"},
 	{serviceSection, "#/$defs/service", "A service", "vips: [{address: 10.0.0.10, services: [{%s}]}]"},
 	{checkSection, "#/$defs/check", "A check", "vips: [{address: 10.0.0.10, services: [check: {%s}]}]"},
 }

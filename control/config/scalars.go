@@ -56,7 +56,7 @@ func (d *decoder) boolean(v value, fallback bool) bool {
 	return fallback
 }
 
-func number[T ~uint8 | ~uint16](d *decoder, v value, least, most, fallback T) T {
+func number[T ~uint8 | ~uint16 | ~uint32](d *decoder, v value, least, most, fallback T) T {
 	text, ok := d.text(v)
 	if !ok {
 		return fallback

@@ -20,13 +20,14 @@ type Source struct {
 
 // Flags are settings from the command line, as typed. An empty one was not given.
 type Flags struct {
-	VIPs      []string
-	Peers     []string
-	KeyFile   string
-	Interface string
-	Priority  string
-	Attach    string
-	Role      string
+	VIPs       []string
+	Peers      []string
+	KeyFile    string
+	Interface  string
+	Priority   string
+	Attach     string
+	Role       string
+	BGPLocalAS string
 }
 
 // File returns the path that Load reads, whether or not it exists.
@@ -71,6 +72,7 @@ func (s Source) Parse(content []byte) (Config, error) {
 		top[key] = override.or(top[key])
 	}
 	cfg := d.config(root, top, s.list("vip", s.Flags.VIPs))
+	cfg.BGP = d.bgp(top["bgp"], s.scalar("bgp-local-as", s.Flags.BGPLocalAS), top["vips"].or(root), cfg)
 	if d.err != nil {
 		return Config{}, d.err
 	}

@@ -84,11 +84,9 @@ func (d *decoder) vip(f fields, cfg Config) VIP {
 		OtherPorts:  choice(d, f["otherPorts"], OtherPortsHolder, OtherPortsDrop),
 		PreferLocal: d.boolean(f["preferLocal"], false),
 	}
-	if vip.PreferLocal && vip.Announce {
-		d.failf(f["preferLocal"], "the holder would keep every connection; it is for a VIP that a router spreads, with announce: false")
-	}
-	if vip.Forwarding == ForwardingNone && !vip.Announce {
-		d.failf(f["announce"], "with forwarding: none, only an announcement brings traffic to the holder; remove one of the two")
+	d.announcing(f, &vip)
+	if vip.PreferLocal && vip.HasHolder() {
+		d.failf(f["preferLocal"], "the holder would keep every connection; it is for a VIP that a router spreads: by bgp, by route, or with announce: false")
 	}
 	if f["services"].given() {
 		vip.Services = d.services(f["services"], vip, cfg)

@@ -112,6 +112,8 @@ func (e *exam) checkVIP(ctx context.Context, w wire, vip config.VIP, called []pe
 	switch {
 	case e.network.Has(vip.Address):
 		return []Finding{about.problem("it is an address on this machine, which keeps a starting agent passive").remedy(stopRemedy)}
+	case !vip.AnnounceBy.NeedsSubnet():
+		return []Finding{about.ok("it is announced by %s, so nobody here need answer for it", vip.AnnounceBy)}
 	case remote && vip.Announce && e.nobodyCanHold(vip.Address, called):
 		return []Finding{about.problem("it is in none of this node's subnets, and no member is known that can hold it").
 			remedy("if it belongs on this node's segment, set `interface` on all members; if a router sends it to them, " +

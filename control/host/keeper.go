@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// routeProtocol marks xdplb's routes. No routing daemon is registered for it.
-	routeProtocol netlink.RouteProtocol = 120
+	// RouteProtocol marks xdplb's routes. No routing daemon is registered for it.
+	RouteProtocol netlink.RouteProtocol = 120
 	// routeMetric keeps them apart from the kernel's, should other software make a VIP an address.
 	routeMetric = 1024
 
@@ -104,14 +104,14 @@ func localRoute(vip netip.Addr) *netlink.Route {
 		Table:     unix.RT_TABLE_LOCAL,
 		Type:      unix.RTN_LOCAL,
 		Scope:     netlink.SCOPE_HOST,
-		Protocol:  routeProtocol,
+		Protocol:  RouteProtocol,
 		Priority:  routeMetric,
 	}
 }
 
 // RoutedVIPs returns those that any agent has given a local route.
 func RoutedVIPs() (vips []netip.Addr, err error) {
-	routes, err := rtnetlink.Routes(unix.RT_TABLE_LOCAL, routeProtocol)
+	routes, err := rtnetlink.Routes(unix.RT_TABLE_LOCAL, RouteProtocol)
 	for _, route := range routes {
 		if route.Type == unix.RTN_LOCAL {
 			vips = append(vips, prefixOf(route.Dst).Addr())

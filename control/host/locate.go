@@ -27,7 +27,8 @@ type Sites map[netip.Addr]Site
 // do it keeps to the choices in previous.
 //
 // A node that is told its peers may be on another subnet than they are. For a VIP in none of its own
-// it takes the interface that leads to the VIP's router.
+// it takes the interface that leads to the VIP's router. So does any node for a VIP that ARP does not
+// announce, and such a VIP is never Remote.
 func (n Network) Locate(cfg config.Config, previous table.Table) (sites Sites, problems []error) {
 	vips := cfg.VIPs
 	own := n.without(vips)
@@ -35,11 +36,14 @@ func (n Network) Locate(cfg config.Config, previous table.Table) (sites Sites, p
 	for _, vip := range vips {
 		earlier, _ := previous.VIP(vip.Address)
 		device, err := own.interfaceFor(vip, earlier.Link)
-		remote := err != nil && vip.Interface == "" && len(cfg.Peers) > 0
+		outside := err != nil && vip.Interface == ""
+		remote := outside && vip.AnnounceBy.NeedsSubnet() && len(cfg.Peers) > 0
 		if remote {
 			if toward := own.interfaceToward(vip.Address, earlier.Link); toward != nil {
 				device, err = toward, nil
 			}
+		} else if outside && !vip.AnnounceBy.NeedsSubnet() {
+			device, err = own.uplink(vip.Address, cfg.Peers, earlier.Link)
 		}
 		if err == nil {
 			err = device.canServe(vip.Address)
@@ -178,6 +182,28 @@ func (n Network) interfaceToward(vip netip.Addr, earlier table.Ifindex) *Interfa
 		return n.byIndex(link)
 	}
 	return nil
+}
+
+// uplink returns the interface by which a VIP that lies in no subnet is likely to arrive: that of the route to
+// it, failing that the one that leads to a peer, and failing that the only one that there is.
+func (n Network) uplink(vip netip.Addr, peers []config.Peer, earlier table.Ifindex) (*Interface, error) {
+	if device := n.interfaceToward(vip, earlier); device != nil && device.Ethernet {
+		return device, nil
+	}
+	for _, peer := range peers {
+		if !peer.Address.IsValid() {
+			continue
+		}
+		link, _, err := routeTo(peer.Address)
+		if device := n.byIndex(link); err == nil && device != nil && device.Ethernet {
+			return device, nil
+		}
+	}
+	fit := slices.DeleteFunc(slices.Clone(n), func(i Interface) bool { return i.canServe(vip) != nil })
+	if len(fit) == 1 {
+		return &fit[0], nil
+	}
+	return nil, fmt.Errorf("no subnet or route says by which interface the VIP %s arrives: set `interface` to one of %s", vip, n.describe())
 }
 
 func (i Interface) canServe(vip netip.Addr) error {

@@ -66,7 +66,7 @@ func (n Network) unmirror(vip netip.Addr) error {
 // other software's. Their routes stay.
 func RemoveMirrors() error {
 	network, networkErr := ReadNetwork()
-	routes, routesErr := rtnetlink.Routes(unix.RT_TABLE_LOCAL, routeProtocol)
+	routes, routesErr := rtnetlink.Routes(unix.RT_TABLE_LOCAL, RouteProtocol)
 	errs := []error{networkErr, routesErr}
 	for _, route := range routes {
 		errs = append(errs, network.unmirror(prefixOf(route.Dst).Addr()))

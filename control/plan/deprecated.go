@@ -60,10 +60,10 @@ func outcomeOf(backend BackendView) Outcome {
 	}
 }
 
-// announcements returns Plan.Announce: the VIPs whose advertisement differs from the last plan's.
+// announcements returns Plan.Announce: the VIPs whose advertisement by ARP differs from the last plan's.
 func announcements(last, next []Advertisement) (vips []netip.Addr) {
 	for _, advertisement := range next {
-		if !slices.Contains(last, advertisement) {
+		if advertisement.By.NeedsSubnet() && !slices.Contains(last, advertisement) {
 			vips = append(vips, advertisement.VIP)
 		}
 	}

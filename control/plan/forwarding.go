@@ -56,7 +56,7 @@ func (o origin) policy() policy {
 
 // permits reports whether a way of the policy is of any use from here, whatever the machine.
 func (o origin) permits(w way) bool {
-	return (w != nat{} || o.sharesFamily()) && (w != bothWays{} || o.config.Announce)
+	return (w != nat{} || o.sharesFamily()) && (w != bothWays{} || o.config.HasHolder())
 }
 
 // fitness rates this node as a holder.

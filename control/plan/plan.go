@@ -39,7 +39,12 @@ type Plan struct {
 	Report   Report
 	Audience []table.MemberID
 	// Advertised has the VIPs whose traffic this node should draw. Any other is to be withdrawn.
+	// That holds for a stopping agent's last plan too: an advertiser withdraws what is missing before it exits,
+	// and leaves standing what is still there, since the dataplane forwards on until the next agent comes.
 	Advertised []Advertisement
+	// Standby has the VIPs that should have a holder, and that this node does not hold. One that it holds
+	// but may not announce just now is in neither list.
+	Standby []netip.Addr
 	// Announce lists the VIPs to announce now.
 	//
 	// Deprecated: Follow Advertised, which also says what to withdraw.
@@ -56,6 +61,12 @@ type Plan struct {
 type Advertisement struct {
 	VIP  netip.Addr
 	Link table.Link
+	// By is the means. Each advertiser takes its own, and ignores the rest.
+	By config.AnnounceBy
+	// Priority is for bgp and route: routers should prefer the nodes with the highest. It is never 0 there.
+	Priority config.Priority
+	// RouteTable is for route.
+	RouteTable uint32
 	// Serial rises whenever the network may have lost track of it. An advertiser whose word does not stand
 	// by itself, as ARP's does not, says it once more for each new value.
 	Serial uint64

@@ -159,6 +159,9 @@ func (p *Planner) decide(at *moment, plan *Plan) {
 		if v.attached {
 			report.VIPs = append(report.VIPs, v.decide(at, &report, p.roster.full(), plan))
 		}
+		if !v.client && v.config.HasHolder() && !v.election.claim.Held {
+			plan.Standby = append(plan.Standby, v.config.Address)
+		}
 	}
 	if p.self.ID.IsValid() && !report.sameAs(p.report) {
 		p.revision++

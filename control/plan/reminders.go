@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -55,6 +56,6 @@ func (r *reminders) step(now time.Time, vip netip.Addr, link table.Link) bool {
 	}
 	r.owesDefence = r.owesDefence && !defends
 	r.serial++
-	r.advertisement = Advertisement{VIP: vip, Link: link, Serial: r.serial}
+	r.advertisement = Advertisement{VIP: vip, Link: link, By: config.AnnounceByARP, Serial: r.serial}
 	return true
 }

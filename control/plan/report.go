@@ -51,6 +51,8 @@ type VIPReport struct {
 	Tied bool `json:"tied,omitempty"`
 	// Anchored says that it has such connections now, and so keeps the VIP. Its Fitness includes that.
 	Anchored bool `json:"anchored,omitempty"`
+	// Announced says that the VIP has no holder, and that this member has told the routers to send it here.
+	Announced bool `json:"announced,omitempty"`
 	// IdleAnswerers are MACs from which its kernel may answer for the VIP until it is active, as by proxy
 	// ARP. Nothing on its machine holds the VIP, so an answer from one of them is no stranger's.
 	IdleAnswerers []table.MAC `json:"idleAnswerers,omitempty"`
@@ -142,7 +144,7 @@ func (r *VIPReport) explains(mac table.MAC) bool {
 func (r VIPReport) equal(other VIPReport) bool {
 	samePlace := r.VIP == other.VIP && r.Address == other.Address && r.MAC == other.MAC && r.Attach == other.Attach
 	sameBid := r.Active == other.Active && r.Candidate == other.Candidate && r.Fitness == other.Fitness
-	sameClaim := r.Claim == other.Claim && r.Tied == other.Tied && r.Anchored == other.Anchored
+	sameClaim := r.Claim == other.Claim && r.Tied == other.Tied && r.Anchored == other.Anchored && r.Announced == other.Announced
 	sameLists := slices.Equal(r.IdleAnswerers, other.IdleAnswerers) && slices.Equal(r.Hears, other.Hears) && slices.Equal(r.Services, other.Services)
 	sameTests := r.SelfTested == other.SelfTested && slices.Equal(r.Faults, other.Faults) && slices.Equal(r.Answers, other.Answers)
 	sameReplies := r.RepliesVia == other.RepliesVia && slices.Equal(r.Carries, other.Carries)

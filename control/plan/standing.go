@@ -34,7 +34,7 @@ func (s *standing) survey(at *moment, from origin, members *peers, discovered bo
 	case from.config.OnConflict == config.ConflictClaim:
 		s.active = discovered
 	case from.segment.VIPIsAddress:
-	case !from.config.Announce || from.segment.Remote:
+	case !from.config.Announce || !from.config.AnnounceBy.NeedsSubnet() || from.segment.Remote:
 		s.active = discovered
 	default:
 		s.active = surveyed && len(s.strangers) == 0

@@ -15,7 +15,13 @@ import (
 type VIPView struct {
 	Address    netip.Addr        `json:"address"`
 	Forwarding config.Forwarding `json:"forwarding"`
+	// Announce says that the VIP should have a holder. AnnounceBy is empty if xdplb does not announce it at all.
 	Announce   bool              `json:"announce"`
+	AnnounceBy config.AnnounceBy `json:"announceBy,omitempty"`
+	// Announcing says that this node draws the VIP's traffic. For bgp and route, that has been made known.
+	Announcing bool `json:"announcing,omitempty"`
+	// LacksWitness says that this node holds the VIP, and hears too little to let its hook move the address.
+	LacksWitness bool `json:"lacksWitness,omitempty"`
 	// Passive says why this node takes no part in the VIP. It is empty if it does.
 	Passive   string         `json:"passive,omitempty"`
 	Strangers []table.MAC    `json:"strangers,omitempty"`
@@ -52,6 +58,8 @@ type MemberView struct {
 	ConfigDiffers bool `json:"configDiffers,omitempty"`
 	// Anchored says that it keeps the VIP for the sake of connections that no other holder could deliver.
 	Anchored bool `json:"anchored,omitempty"`
+	// Announced says that it announces the VIP by bgp or route.
+	Announced bool `json:"announced,omitempty"`
 	// EchoesBlocked says that it is not Live, and yet answers other questions.
 	EchoesBlocked bool `json:"echoesBlocked,omitempty"`
 	// RoundTrip is that of the latest echo.
@@ -106,7 +114,7 @@ func (p *Planner) View() []VIPView {
 		views[i] = VIPView{
 			Address:    v.config.Address,
 			Forwarding: v.config.Forwarding,
-			Announce:   v.config.Announce && !v.client,
+			Announce:   v.config.HasHolder() && !v.client,
 			Passive:    passiveReason(v, p.settled()),
 			Strangers:  v.standing.strangers,
 			Remote:     v.segment.Remote,
@@ -114,6 +122,10 @@ func (p *Planner) View() []VIPView {
 			Shared:     slices.Sorted(maps.Keys(v.peers.clashes)),
 			Members:    []MemberView{},
 			Services:   []ServiceView{},
+		}
+		if v.config.Announce && !v.client {
+			views[i].AnnounceBy, views[i].Announcing = v.config.AnnounceBy, v.attached && v.announcing
+			views[i].LacksWitness = v.attached && v.assertions.unwitnessed >= v.timers.rounds(answerLimit)
 		}
 		j := slices.IndexFunc(p.pictures, func(seen picture) bool { return seen.config.Address == v.config.Address })
 		if j >= 0 && (v.client || p.pictures[j].attached) {
@@ -155,7 +167,7 @@ func (view *VIPView) showMembers(p picture, heard *peers) {
 			ID: m.member.ID, Self: m.self, Hostname: m.report.Hostname, Version: m.report.Version,
 			Config: cmp.Or(m.report.ConfigFull, m.report.Config), ConfigDiffers: configsDiffer(m.report, p.members[0].report),
 			Address: m.address, MAC: m.mac, Attach: m.vip.Attach, Priority: m.report.Priority,
-			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(), Anchored: m.vip.Anchored,
+			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(), Anchored: m.vip.Anchored, Announced: m.vip.Announced,
 		}
 		if peer := heard.find(m.member.Instance); peer != nil && shown.Live {
 			shown.RoundTrip, shown.Connections = peer.roundTrip, peer.connections

@@ -20,14 +20,19 @@ type vip struct {
 	agentless agentless
 	flows     flows
 
-	doubts    doubts
-	standing  standing
-	election  election
-	reminders reminders
+	doubts   doubts
+	standing standing
+	election election
+
+	// One of these is in use, according to announceBy.
+	reminders  reminders
+	drawing    drawing
+	assertions assertions
 
 	// As of the last settled step.
 	lastSegment    Segment
 	wasDiscovering bool
+	announcing     bool
 	hears          []table.Instance
 	replyVia       table.Tunnel
 }

@@ -20,7 +20,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 
 	news := v.peers.review(v.config.Address, v.segment.Address, v.timers)
 	v.doubt(at, news)
-	v.advertise(at, news, tied, plan)
+	report.Announced = v.advertise(at, self, news, tied, plan)
 
 	plan.Deaths = append(plan.Deaths, news.deaths...)
 	if news.returned || v.wasDiscovering && !v.doubts.has(Discovering) {
@@ -121,7 +121,7 @@ func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
 }
 
 func (v *vip) rules(priority config.Priority) rules {
-	return rules{mayHold: v.config.Announce && priority > 0, mayClaim: !v.doubts.has(Rejoining)}
+	return rules{mayHold: v.config.HasHolder() && priority > 0, mayClaim: !v.doubts.has(Rejoining)}
 }
 
 // doubt raises and resolves the doubts that come from the other members.
@@ -137,30 +137,4 @@ func (v *vip) doubt(at *moment, news news) {
 	v.doubts.set(PeerSuspect, v.peers.any((*peer).isSuspect))
 	v.doubts.set(ReportMissing, v.peers.any((*peer).knowsMore))
 	v.doubts.set(FlowsElsewhere, v.peers.any(func(p *peer) bool { return p.hasFlows() && (p.current || !v.election.claim.Held) }))
-}
-
-// advertise adds the VIP to those that the node draws, if it holds it.
-func (v *vip) advertise(at *moment, news news, tied bool, plan *Plan) {
-	if !v.election.claim.Held || v.doubts.has(Rejoining) {
-		v.reminders.withdraw()
-		return
-	}
-	reconnected := v.segment.Link != v.lastSegment.Link || v.segment.Reattachments != v.lastSegment.Reattachments
-	if news.changed && !at.Stopping || reconnected {
-		v.reminders.startBurst()
-	}
-	// A holder on its way out lets a successor have the last word, unless it is to keep the VIP.
-	if _, challenged := at.Rivals[v.config.Address]; challenged && (!at.Stopping || tied) {
-		v.reminders.owesDefence = true
-	}
-	if !v.segment.Unconfirmed && v.reminders.step(at.now, v.config.Address, v.segment.Link) {
-		v.election.lastAnnouncer = v.segment.Link.MAC
-		if v.peers.mayBeCutOff() {
-			v.doubts.raise(Announcing, v.peers.roundsToJudge())
-			plan.Beacon = true
-		}
-	}
-	if v.reminders.advertisement.VIP.IsValid() {
-		plan.Advertised = append(plan.Advertised, v.reminders.advertisement)
-	}
 }

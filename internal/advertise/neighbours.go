@@ -28,7 +28,7 @@ func (n *Neighbours) Set(wanted []plan.Advertisement) error {
 	var errs []error
 	n.said = slices.DeleteFunc(n.said, func(said plan.Advertisement) bool { return !slices.Contains(wanted, said) })
 	for _, advertisement := range wanted {
-		if slices.Contains(n.said, advertisement) {
+		if !advertisement.By.NeedsSubnet() || slices.Contains(n.said, advertisement) {
 			continue
 		}
 		if err := n.claim(advertisement.Link, advertisement.VIP); err != nil {

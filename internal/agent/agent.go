@@ -203,8 +203,9 @@ func (a *Agent) differsFromState(facts Facts, next plan.Plan) bool {
 	sameWatch := slices.Equal(next.Checks, last.Checks) && slices.Equal(next.Unlisted, last.Unlisted) && slices.Equal(next.Passive, last.Passive)
 	sameQueries := slices.Equal(next.Queries, last.Queries) && slices.Equal(next.WitnessesOn, last.WitnessesOn)
 	sameOutput := next.Settled == last.Settled && next.Report.Revision == last.Report.Revision && next.Table.Equal(last.Table)
+	sameDraw := slices.Equal(next.Advertised, last.Advertised) && slices.Equal(next.Standby, last.Standby)
 	hasEvents := len(next.Deaths)+len(next.Reunions) > 0
-	return !sameInput || !sameWatch || !sameQueries || !sameOutput || hasEvents
+	return !sameInput || !sameWatch || !sameQueries || !sameOutput || !sameDraw || hasEvents
 }
 
 func (a *Agent) tellFollowers(now time.Time, facts Facts, next plan.Plan) {

@@ -55,6 +55,8 @@ type Facts struct {
 	Reattachments uint64
 	// Routed has the VIPs that the host accepts traffic for, each with its interface or MayBeRouted.
 	Routed map[netip.Addr]table.Ifindex
+	// Announced is written by PostAnnounced.
+	Announced map[netip.Addr]config.AnnounceBy
 }
 
 // MayBeRouted stands for the interface of a VIP whose route may have outlasted an attempt to remove it. Being
@@ -96,6 +98,23 @@ func (b *Board) Post(change func(*Facts)) {
 	change(&b.facts)
 	b.facts.Edition++
 	b.changed.Put(struct{}{})
+}
+
+// PostAnnounced says which VIPs the advertiser for bgp or route has made known at present: to at least one
+// neighbour, or in the kernel. A drained or stopping member withdraws only once another has said so.
+func (b *Board) PostAnnounced(by config.AnnounceBy, vips []netip.Addr) {
+	b.Post(func(facts *Facts) {
+		all := map[netip.Addr]config.AnnounceBy{}
+		for vip, means := range facts.Announced {
+			if means != by {
+				all[vip] = means
+			}
+		}
+		for _, vip := range vips {
+			all[vip] = by
+		}
+		facts.Announced = all
+	})
 }
 
 // Facts returns them as they are now.

@@ -45,6 +45,7 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		Occupants:     o.occupants(facts),
 		IdleAnswerers: facts.IdleAnswerers,
 		Rivals:        make(map[netip.Addr]plan.Rival, len(rivals)),
+		Announced:     facts.Announced,
 		Round:         round,
 		Echoes:        o.echoes,
 		Drained:       facts.Drained,

@@ -55,6 +55,7 @@ type Members interface {
 type Advertiser interface {
 	// Set is called at every step with all that the node should draw, and withdraws the rest. The table, the
 	// routes and the attachments for each are in place. It returns why some VIP is not advertised at present.
+	// An advertiser for bgp or route also tells Board.PostAnnounced what it has made known.
 	Set([]plan.Advertisement) error
 }
 

@@ -22,9 +22,16 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 	case plan.PassiveAddress:
 		add("%s is left to the software that made it an address on this machine: stop that, and xdplb takes over", view.Address)
 	case "":
-		if view.Announce && len(view.Members) > 0 && !slices.ContainsFunc(view.Members, func(m plan.MemberView) bool { return m.Live && m.Priority > 0 }) {
+		nobodyMay := len(view.Members) > 0 && !slices.ContainsFunc(view.Members, func(m plan.MemberView) bool { return m.Live && m.Priority > 0 })
+		if nobodyMay && view.Announce {
 			add("no live member may hold %s: give one a priority above 0", view.Address)
+		} else if nobodyMay && view.AnnounceBy.IsRouted() {
+			add("no live member may announce %s: give one a priority above 0", view.Address)
 		}
+	}
+	if view.LacksWitness {
+		add("this node holds %s, but hears neither most members nor a gateway, and so does not let its notify hook move the address: "+
+			"check its cable and its gateway", view.Address)
 	}
 
 	if view.Unattended {

@@ -47,6 +47,28 @@ func newWorker[Want any](name string, interval time.Duration, want func(*agent.S
 	return &worker[Want]{name: name, want: want, apply: apply, interval: interval, wake: mailbox.New[struct{}]()}
 }
 
+// A Worker is a worker for another package's reconciler.
+type Worker interface {
+	agent.Follower
+	Run(context.Context) error
+	// Flush makes one more attempt if what is wanted has yet to be done. Call it only once Run has returned.
+	Flush()
+}
+
+// NewWorker returns one that gives apply whatever want picks from the states, and repeats that at the interval.
+func NewWorker[Want any](name string, interval time.Duration, want func(*agent.State) (Want, bool), apply func(Want) error) Worker {
+	return newWorker(name, interval, want, apply)
+}
+
+func (w *worker[Want]) Flush() {
+	w.mutex.Lock()
+	undone := w.wanted != w.applied || w.err != nil
+	w.mutex.Unlock()
+	if undone {
+		w.attempt()
+	}
+}
+
 // Follow wakes the worker if the state wants something new of it.
 func (w *worker[Want]) Follow(state *agent.State) {
 	wanted, known := w.want(state)

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -80,7 +81,7 @@ func (w *world) answerers(v vip) (hosts []*host) {
 // the connection has a flow under NAT, which nothing promises to carry through such a change.
 func (w *world) spread(c *connection) *machine {
 	available := func(m *machine) bool {
-		return m.entry(c.vip) != nil && m.kernel.routes[c.vip] && !m.unplugged && m.onSubnet()
+		return m.entry(c.vip) != nil && m.kernel.routes[c.vip] && !m.unplugged && m.onSubnet() && w.routesTo(m, c.vip)
 	}
 	if c.translator != nil && available(c.translator.machine) {
 		return c.translator.machine
@@ -94,8 +95,11 @@ func (w *world) spread(c *connection) *machine {
 	return nil
 }
 
-// nextHop follows a client's ARP cache.
+// nextHop follows a client's ARP cache, or the provider.
 func (w *world) nextHop(c *client, v vip) *machine {
+	if w.announceBy[v] == config.AnnounceByNotify {
+		return w.providers[v].target
+	}
 	if c.cache[v] == (table.MAC{}) {
 		for _, h := range w.answerers(v) {
 			if w.asks(c.host, h) {

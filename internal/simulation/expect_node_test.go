@@ -64,6 +64,12 @@ func (m *machine) expect(what string, args []string) error {
 		return nil
 	case "holds":
 		return errorUnless(m.answersARP(w.focus), "it does not answer for the VIP")
+	case "exports":
+		return errorUnless(m.kernel.exported[w.focus] > 0, "it has no route for the router")
+	case "called":
+		return errorUnless(slices.Contains(w.providers[w.focus].calls, m.name), "it has not called the provider")
+	case "lacks-witness":
+		return errorUnless(m.view().LacksWitness, "it does not say that it lacks a witness")
 	case "leased":
 		return errorUnless(m.leased(), "its lease has run out")
 	case "exited":

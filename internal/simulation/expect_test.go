@@ -35,6 +35,14 @@ func (w *world) expect(words []string) error {
 		return same("the holder is", []string{holder.name}, args)
 	case "answering":
 		return same("the VIP is answered by", hostNames(w.answerers(w.focus)), args)
+	case "announcers":
+		return same("the VIP is announced by", machineNames(w.announcers(w.focus)...), args)
+	case "routed-to":
+		return same("the router uses", machineNames(those(w.machines, func(m *machine) bool { return w.routesTo(m, w.focus) })...), args)
+	case "floats-to":
+		return same("the provider points to", machineNames(w.providers[w.focus].target), args)
+	case "calls":
+		return w.expectCalls(args)
 	case "served-by":
 		return w.expectServers(w.clients, args)
 	case "client":

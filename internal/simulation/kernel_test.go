@@ -33,6 +33,8 @@ type kernel struct {
 	routes   [config.MaxVIPs]bool
 	// egress says that a program sees what it sends.
 	egress bool
+	// exported has the priority of each VIP that it has a route to for the router.
+	exported [config.MaxVIPs]config.Priority
 	// blockedUntil is when netlink and the verifier answer again.
 	blockedUntil moment
 

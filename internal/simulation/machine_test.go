@@ -21,6 +21,8 @@ type machine struct {
 	proxiesARP bool
 	// countsFail makes its kernel refuse to list sockets.
 	countsFail bool
+	// sessionsDown keeps its routes from the router.
+	sessionsDown bool
 
 	// muted says that the gossip port is blocked, to it and from it.
 	muted  bool
@@ -149,7 +151,7 @@ func (m *machine) candidate(v vip) bool {
 // candidateForAll reports whether it is one for every VIP that it announces.
 func (m *machine) candidateForAll() bool {
 	for v := range m.world.vips {
-		if m.vipConfig(v).Announce && !m.candidate(v) {
+		if m.vipConfig(v).HasHolder() && !m.candidate(v) {
 			return false
 		}
 	}

@@ -25,6 +25,7 @@ type process struct {
 	sources
 	reconcilers
 	evidence
+	announcer
 
 	startedAt    moment
 	stalledUntil moment
@@ -54,7 +55,7 @@ func (m *machine) startAgent() {
 		k.leaveCluster()
 	} else {
 		parts.Prober, parts.Members = &prober{machine: m}, p
-		parts.Advertisers = []agent.Advertiser{advertise.NewNeighbours(p.claim)}
+		parts.Advertisers = []agent.Advertiser{advertise.NewNeighbours(p.claim), p}
 		p.meetAdopted()
 		p.startReconcilers()
 	}

@@ -41,6 +41,8 @@ var machineCommands = map[string]func(*machine){
 	"proxy-arp":       func(m *machine) { m.proxiesARP = true },
 	"fail-counts":     func(m *machine) { m.countsFail = true },
 	"mend-counts":     func(m *machine) { m.countsFail = false },
+	"sessions-down":   func(m *machine) { m.setSessions(false) },
+	"sessions-up":     func(m *machine) { m.setSessions(true) },
 	"other-subnet":    func(m *machine) { m.leaveSubnet(false) },
 	"behind-router":   func(m *machine) { m.leaveSubnet(true) },
 	"filter":          func(m *machine) { m.setFilter(filterTries) },
@@ -92,7 +94,7 @@ var worldCommands = map[string]func(*world, []string){
 	"dial":        func(w *world, words []string) { w.ports = w.parsePorts(words[0]) },
 	"hang-up":     func(w *world, _ []string) { w.closeAll(func(*connection) bool { return true }) },
 	"wait":        func(w *world, words []string) { w.wait(w.parseDuration(words[0])) },
-	"measure":     func(w *world, _ []string) { w.outages = [config.MaxVIPs]outage{} },
+	"measure":     func(w *world, _ []string) { w.outages, w.providers[w.focus].calls = [config.MaxVIPs]outage{}, nil },
 	"tolerate":    func(w *world, words []string) { w.tolerated = append(w.tolerated, excuse(words[0])) },
 	"expect":      func(w *world, words []string) { w.fail(w.expect(words)) },
 	"forbid":      func(w *world, words []string) { w.forbidden = append(w.forbidden, words) },
@@ -148,7 +150,8 @@ func (w *world) configure(words []string) {
 			w.set(&m.config, setting)
 		}
 		for v, entry := range m.config.VIPs {
-			w.unannounced[v] = w.unannounced[v] || !entry.Announce
+			w.unannounced[v] = w.unannounced[v] || !entry.HasHolder()
+			w.announceBy[v] = entry.AnnounceBy
 		}
 		if m.agent != nil {
 			m.agent.reload()

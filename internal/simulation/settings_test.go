@@ -106,6 +106,9 @@ func (w *world) setOnVIP(entry *config.VIP, key, value string) {
 		entry.Forwarding = config.Forwarding(value)
 	case "onConflict":
 		entry.OnConflict = config.OnConflict(value)
+	case "announceBy":
+		entry.AnnounceBy = config.AnnounceBy(value)
+		entry.Notify = config.Notify{Timeout: 10 * time.Second, Interval: time.Minute}
 	case "announce":
 		entry.Announce = value == "true"
 	default:

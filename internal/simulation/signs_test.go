@@ -13,7 +13,7 @@ const (
 
 // followQueries is the source of signs of life and of witnesses. The router is the only witness.
 func (p *process) followQueries() {
-	wanted := len(p.state.Plan.Queries) > 0
+	wanted := len(p.state.Plan.Queries)+len(p.state.Plan.WitnessesOn) > 0
 	if wanted && !p.querying {
 		p.querying = true
 		p.after(p.world.delay(), p.query)
@@ -22,7 +22,7 @@ func (p *process) followQueries() {
 
 func (p *process) query() {
 	w, asked := p.world, p.state.Plan
-	p.querying = len(asked.Queries) > 0
+	p.querying = len(asked.Queries)+len(asked.WitnessesOn) > 0
 	if !p.querying {
 		return
 	}

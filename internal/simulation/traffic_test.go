@@ -84,6 +84,8 @@ type traffic struct {
 	capacity int
 	// unannounced has the VIPs that a router spreads over the nodes.
 	unannounced [config.MaxVIPs]bool
+	announceBy  [config.MaxVIPs]config.AnnounceBy
+	providers   [config.MaxVIPs]provider
 	connections []*connection
 	outages     [config.MaxVIPs]outage
 

@@ -41,6 +41,26 @@ tests:
           - exp_labels: {severity: critical, cluster: a, vip: 10.0.0.10}
             exp_annotations: {summary: "2 nodes hold 10.0.0.10. Look for a partition, a firewall or differing keys."}
 
+  - name: the last node stops announcing, and a hook keeps failing
+    interval: 1m
+    input_series:
+      - {series: 'xdplb_announcing{instance="cp1", vip="10.9.0.10"}', values: 0x4}
+      - {series: 'xdplb_announcing{instance="cp2", vip="10.9.0.10"}', values: 1 1 1 0 0}
+      - {series: 'xdplb_notify_failing{instance="cp1", vip="10.9.0.10"}', values: 1 0 0 1 1}
+    alert_rule_test:
+      - {alertname: XdplbNotAnnounced, eval_time: 3m}
+      - {alertname: XdplbNotifyFailing, eval_time: 3m}
+      - alertname: XdplbNotAnnounced
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, vip: 10.9.0.10}
+            exp_annotations: {summary: "No node announces 10.9.0.10. Run `xdplb status` on a master."}
+      - alertname: XdplbNotifyFailing
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp1, vip: 10.9.0.10}
+            exp_annotations: {summary: "The notify hook of 10.9.0.10 fails on cp1. `xdplb status` there says why."}
+
   - name: an agent stays away for longer than a restart
     interval: 1m
     input_series:

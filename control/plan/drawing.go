@@ -1,0 +1,82 @@
+package plan
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// drawing is whether this node announces a VIP that has no holder. Every node that can forward does, whatever
+// its own backends do. One that is drained or stopping withdraws, but only once it knows of another that stays.
+type drawing struct {
+	draws bool
+	// leaving counts the rounds since it was drained or began to stop.
+	leaving rounds
+	// confirmed is when its routes and attachment were last known to be in place.
+	confirmed time.Time
+}
+
+// An intent is how much a member wants to go on drawing. The greater stays.
+type intent int
+
+const (
+	intentStop intent = iota
+	intentDrain
+	intentServe
+)
+
+func intentOf(member *Report) intent {
+	switch {
+	case member.Stopping:
+		return intentStop
+	case member.Drained:
+		return intentDrain
+	default:
+		return intentServe
+	}
+}
+
+// confirms reports whether the routes and the attachment can be relied on. A passing question about them, as
+// after a restart, must not make the routers move every connection twice.
+func (d *drawing) confirms(now time.Time, from Segment) bool {
+	if !from.Unconfirmed || d.confirmed.IsZero() {
+		d.confirmed = now
+	}
+	return now.Sub(d.confirmed) < answerLimit
+}
+
+// step decides, and reports whether the decision is final. A tied node has connections that no other could
+// deliver, so it goes on drawing while its agent restarts.
+func (d *drawing) step(at *moment, self *Report, able, tied bool, members *peers) (final bool) {
+	own := intentOf(self)
+	if own == intentServe || !d.draws {
+		d.leaving = 0
+	} else if at.Round {
+		d.leaving++
+	}
+
+	switch {
+	case !able, own == intentServe:
+		d.draws = able
+	case !d.draws:
+		d.draws = own == intentDrain && !members.any(func(p *peer) bool { return p.draws() && intentOf(p.record.report) >= own })
+	case own == intentStop && tied, !members.any(func(p *peer) bool { return p.outstays(self.ID, own) }):
+		// It stays.
+	case d.leaving < members.roundsToJudge():
+		// Two that leave at once must not each count on the other. By then an echo has shown any later report.
+		return false
+	default:
+		d.draws = !members.any(func(p *peer) bool { return p.outstays(self.ID, own) && !p.behind })
+		return !d.draws
+	}
+	return true
+}
+
+func (p *peer) draws() bool { return p.current && p.vip.Announced }
+
+// outstays reports whether it will go on drawing rather than a member that is leaving.
+func (p *peer) outstays(other table.MemberID, others intent) bool {
+	own := intentOf(p.record.report)
+	return p.draws() && own != intentStop && cmp.Or(cmp.Compare(own, others), other.Compare(p.id())) > 0
+}
