@@ -157,6 +157,7 @@ func wireMember(n *node) (wiring, error) {
 			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
 			reconcile.NewOrphans(n.Node, n.lists, members.ShareConnections),
 
+			advertise.NewBGP(n.Board, n.Journal, n.Tables.Dataplane),
 			advertise.NewRoutes(n.Board, n.Journal),
 			advertise.NewNotify(hook.Host{Root: os.Getenv(hook.RootVariable)}.Call, hostname(), n.Journal.Record),
 		},

@@ -150,8 +150,13 @@ type site struct {
 // newSite takes what follows the peers in the config, and the rack of each master.
 func newSite(t *testing.T, settings string, offloads bool, racks ...int) site {
 	t.Helper()
+	return newSiteBehind(t, 1, settings, offloads, racks...)
+}
+
+func newSiteBehind(t *testing.T, routers int, settings string, offloads bool, racks ...int) site {
+	t.Helper()
 	d := newDeployment(t, fmt.Sprintf("peers: [10.2.%d.11]\n%s", racks[0], settings))
-	s := site{d, labtest.Must(d.AddRacks(fleet.RacksConfig{Racks: slices.Max(racks), Routers: 1, DefaultOffloads: offloads}))(t)}
+	s := site{d, labtest.Must(d.AddRacks(fleet.RacksConfig{Racks: slices.Max(racks), Routers: routers, DefaultOffloads: offloads}))(t)}
 	for _, rack := range racks {
 		labtest.Must(d.AddNode(s.NextHost(rack)))(t)
 	}

@@ -73,8 +73,10 @@ func installFirewall(ports []openPort) error {
 		slices.Concat(portIs(expr.MetaKeyIIFNAME, "lo"), accept),
 		acceptICMP(ICMP, byte(ipv4.ICMPTypeDestinationUnreachable)),
 	}
-	// IPv6 needs these where IPv4 has ARP and "fragmentation needed".
-	for _, icmpType := range []ipv6.ICMPType{ipv6.ICMPTypeNeighborSolicitation, ipv6.ICMPTypeNeighborAdvertisement, ipv6.ICMPTypePacketTooBig} {
+	// IPv6 needs these where IPv4 has ARP, DHCP and "fragmentation needed".
+	for _, icmpType := range []ipv6.ICMPType{
+		ipv6.ICMPTypeNeighborSolicitation, ipv6.ICMPTypeNeighborAdvertisement, ipv6.ICMPTypeRouterAdvertisement, ipv6.ICMPTypePacketTooBig,
+	} {
 		input = append(input, acceptICMP(ICMPv6, byte(icmpType)))
 	}
 	for _, port := range ports {

@@ -136,7 +136,7 @@ func (d *Dataplane) withFlowTable(use func(*ebpf.Map) error) error {
 
 // visitEntries reads by bucket, so entries may be deleted meanwhile.
 func visitEntries[Key, Entry any](flows *ebpf.Map, visit func(Key, Entry)) error {
-	const batch = 512
+	batch := min(512, flows.MaxEntries())
 	keys, entries := make([]Key, batch), make([]Entry, batch)
 	var cursor ebpf.MapBatchCursor
 	for {

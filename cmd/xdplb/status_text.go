@@ -62,6 +62,7 @@ func (p statusPage) write(out io.Writer, status admin.Status) error {
 			p.writeService(w, status, vip, service)
 		}
 	}
+	p.writeSessions(w, status.BGP)
 	if status.Relayed > 0 {
 		fmt.Fprintf(w, "\nConnections that the agent relays, and that would end with it: %d\n", status.Relayed)
 	}
@@ -128,6 +129,24 @@ func announcers(members []plan.MemberView) string {
 		}
 	}
 	return cmp.Or(strings.Join(names, ", "), "no member")
+}
+
+func (p statusPage) writeSessions(w io.Writer, sessions []admin.BGPSession) {
+	if len(sessions) > 0 {
+		fmt.Fprintln(w, "\nBGP\n  NEIGHBOUR\tAS\tSESSION\tROUTES\tBFD")
+	}
+	for _, s := range sessions {
+		as, session, bfd := "-", "down", "-"
+		if s.Established {
+			as, session = fmt.Sprint(s.RemoteAS), fmt.Sprintf("up for %s", p.age(s.Since))
+		}
+		if s.BFD != nil && s.BFD.State == loader.BFDUp {
+			bfd = fmt.Sprintf("up, detects in %s", s.BFD.DetectionTime)
+		} else if s.BFD != nil {
+			bfd = string(s.BFD.State)
+		}
+		fmt.Fprintf(w, "  %s\t%s\t%s\t%d\t%s\n", s.Name(), as, session, len(s.Announced), bfd)
+	}
 }
 
 func writeMembers(w io.Writer, members []plan.MemberView) {

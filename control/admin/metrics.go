@@ -71,6 +71,14 @@ var (
 	notifyCalls   = counter("notify_calls", "Calls of the VIP's notify hook that succeeded or failed.", "vip", "result")
 	notifyFailing = gauge("notify_failing", "Whether the latest call of the VIP's notify hook failed.", "vip")
 
+	unrouted = gauge("unrouted", "Whether members announce the VIP by bgp or route, and this node's gateway sends it to none of them.", "vip")
+
+	bgpUp       = gauge("bgp_session_up", "Whether the session with a BGP neighbour is established.", "neighbor", "interface")
+	bgpDrops    = counter("bgp_session_drops", "Established sessions with the neighbour that ended unasked.", "neighbor", "interface")
+	bgpRoutes   = gauge("bgp_announced_routes", "How many VIPs the neighbour has been told of.", "neighbor", "interface")
+	bfdUp       = gauge("bfd_session_up", "Whether the neighbour follows this node by BFD. Absent without `bfd`.", "neighbor", "interface")
+	bfdFailures = counter("bfd_session_failures", "Times that BFD with the neighbour has ceased to be up.", "neighbor", "interface")
+
 	memberLive  = gauge("member_live", "Whether the member's dataplane answers echoes.", "vip", "member")
 	memberAgent = gauge("member_agent", "Whether the member has an agent that this node hears from.", "vip", "member")
 	roundTrip   = gauge("echo_round_trip_seconds", "The latest echo's round trip to a live member.", "vip", "member")
@@ -117,6 +125,9 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	s.put(reloads, float64(status.Reloads.Applied), "applied")
 	s.put(reloads, float64(status.Reloads.Refused), "refused")
 	s.putCounters(status.Counters)
+	for _, session := range status.BGP {
+		s.putSession(session)
+	}
 	for _, vip := range status.VIPs {
 		s.putBackends(vip)
 		if status.Role == config.RoleMember {
@@ -135,6 +146,17 @@ func (s sink) put(m metric, value float64, labels ...string) {
 func putChoice[T ~string](s sink, m metric, chosen T, choices []T, labels ...string) {
 	for _, choice := range choices {
 		s.put(m, number(choice == chosen), append(labels, string(choice))...)
+	}
+}
+
+func (s sink) putSession(session BGPSession) {
+	labels := []string{session.Neighbor, strings.ToValidUTF8(session.Interface, "?")}
+	s.put(bgpUp, number(session.Established), labels...)
+	s.put(bgpDrops, float64(session.Drops), labels...)
+	s.put(bgpRoutes, float64(len(session.Announced)), labels...)
+	if session.BFD != nil {
+		s.put(bfdUp, number(session.BFD.State == loader.BFDUp), labels...)
+		s.put(bfdFailures, float64(session.BFD.Failures), labels...)
 	}
 }
 
@@ -189,6 +211,9 @@ func (s sink) putMembership(vip VIP, self table.MemberID) {
 	}
 	if vip.AnnounceBy != "" {
 		s.put(announcing, number(vip.Announcing), address)
+	}
+	if vip.AnnounceBy.IsRouted() {
+		s.put(unrouted, number(vip.Unrouted), address)
 	}
 	if hook := vip.Notify; hook != nil {
 		s.put(notifyCalls, float64(hook.Succeeded), address, "succeeded")

@@ -30,6 +30,8 @@ type Status struct {
 	Reloads  Reloads         `json:"reloads"`
 	// Relayed counts the open connections that pass through the agent, and would end with it.
 	Relayed int `json:"relayed"`
+	// BGP has a session for each of this node's neighbours.
+	BGP []BGPSession `json:"bgp,omitempty"`
 	// Reconcilers are the agent's workers that each keep one kind of state in the kernel.
 	Reconcilers []Reconciler `json:"reconcilers,omitempty"`
 }
@@ -136,13 +138,21 @@ func (s *Status) Judge() {
 		if vip.Passive == plan.PassiveStranger || vip.Passive == plan.PassiveAddress {
 			continue
 		}
-		if vip.Passive != "" || s.Agent && s.Role == config.RoleMember && vip.Announce && !vip.Holder.IsValid() {
+		if vip.Passive != "" || s.Agent && s.Role == config.RoleMember && vip.isUndrawn() {
 			s.Condition = Down
 		}
 		for _, service := range vip.Services {
 			s.judgeService(service)
 		}
 	}
+}
+
+// isUndrawn reports whether xdplb should bring the VIP's traffic to some member, and does not.
+func (v VIP) isUndrawn() bool {
+	if v.AnnounceBy.IsRouted() {
+		return !slices.ContainsFunc(v.Members, func(m plan.MemberView) bool { return m.Live && m.Announced })
+	}
+	return v.Announce && !v.Holder.IsValid()
 }
 
 func (s *Status) judgeService(service plan.ServiceView) {

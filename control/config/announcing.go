@@ -29,6 +29,9 @@ func (a AnnounceBy) NeedsSubnet() bool { return a == AnnounceByARP || a == "" }
 // HasHolder reports whether the members choose one of them to draw the VIP's traffic.
 func (v VIP) HasHolder() bool { return v.Announce && !v.AnnounceBy.IsRouted() }
 
+// A RouteTable is the number of one of the kernel's routing tables.
+type RouteTable uint32
+
 // Notify is a hook that is told when this node becomes or stops being a VIP's holder. It has a Command or a URL,
 // or is zero.
 type Notify struct {
@@ -48,8 +51,8 @@ func (n Notify) IsSet() bool { return len(n.Command) > 0 || n.URL != "" }
 func (n Notify) UsesTLS() bool { return strings.HasPrefix(strings.ToLower(n.URL), "https:") }
 
 const (
-	defaultRouteTable uint32 = 198
-	localRouteTable   uint32 = 255
+	defaultRouteTable RouteTable = 198
+	localRouteTable   RouteTable = 255
 
 	defaultNotifyTimeout  = 10 * time.Second
 	defaultNotifyInterval = time.Minute
@@ -78,7 +81,7 @@ func (d *decoder) announcing(f fields, vip *VIP) {
 	}
 }
 
-func (d *decoder) routeTable(v value, by AnnounceBy) uint32 {
+func (d *decoder) routeTable(v value, by AnnounceBy) RouteTable {
 	if by != AnnounceByRoute {
 		if v.given() {
 			d.failf(v, "only announceBy: route has a use for it; set that, or remove it")

@@ -14,7 +14,7 @@ func withKeys(keys string) string { return "vips: [{address: 10.9.0.10, " + keys
 func TestAnnouncingKeysAreReadAndPrinted(t *testing.T) {
 	type announcing struct {
 		By        AnnounceBy
-		Table     uint32
+		Table     RouteTable
 		Notify    Notify
 		HasHolder bool
 	}

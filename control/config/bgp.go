@@ -28,9 +28,12 @@ const (
 	transitionAS = 23456
 )
 
+// An AS is the number of an autonomous system.
+type AS uint32
+
 // BGP says to whom the VIPs with AnnounceByBGP are announced.
 type BGP struct {
-	LocalAS   uint32
+	LocalAS   AS
 	Neighbors []Neighbor
 }
 
@@ -41,7 +44,7 @@ type Neighbor struct {
 	Gateway   Gateway
 	Interface string
 
-	RemoteAS     uint32 // zero: any
+	RemoteAS     AS // zero: any
 	PasswordFile string
 	HoldTime     time.Duration
 	Multihop     bool
@@ -126,12 +129,12 @@ func (d *decoder) bgp(v, localAS, vips value, cfg Config) BGP {
 	return bgp
 }
 
-func (d *decoder) asNumber(v value) uint32 {
+func (d *decoder) asNumber(v value) AS {
 	const example = 65010
 	if !v.given() {
 		return 0
 	}
-	as := number[uint32](d, v, 1, math.MaxUint32-1, example)
+	as := number[AS](d, v, 1, math.MaxUint32-1, example)
 	if as == transitionAS {
 		d.failf(v, "%d only stands in for four-byte AS numbers; write the real one", as)
 	}

@@ -2,13 +2,13 @@ package config
 
 type (
 	printedBGP struct {
-		LocalAS   uint32            `json:"localAS,omitempty"   yaml:"localAS,omitempty"`
+		LocalAS   AS                `json:"localAS,omitempty"   yaml:"localAS,omitempty"`
 		Neighbors []printedNeighbor `json:"neighbors,omitempty" yaml:"neighbors,omitempty"`
 	}
 	printedNeighbor struct {
 		Address       string      `json:"address,omitempty"       yaml:"address,omitempty"`
 		Interface     string      `json:"interface,omitempty"     yaml:"interface,omitempty"`
-		RemoteAS      uint32      `json:"remoteAS,omitempty"      yaml:"remoteAS,omitempty"`
+		RemoteAS      AS          `json:"remoteAS,omitempty"      yaml:"remoteAS,omitempty"`
 		PasswordFile  string      `json:"passwordFile,omitempty"  yaml:"passwordFile,omitempty"`
 		HoldTime      string      `json:"holdTime"                yaml:"holdTime"`
 		Multihop      bool        `json:"multihop"                yaml:"multihop"`

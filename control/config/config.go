@@ -53,7 +53,7 @@ type VIP struct {
 	Forwarding Forwarding
 	Announce   bool
 	AnnounceBy AnnounceBy
-	RouteTable uint32 // zero unless AnnounceBy is AnnounceByRoute
+	RouteTable RouteTable // zero unless AnnounceBy is AnnounceByRoute
 	Notify     Notify
 	OnConflict OnConflict
 	OtherPorts OtherPorts

@@ -28,7 +28,7 @@ type (
 		Forwarding  Forwarding       `json:"forwarding"          yaml:"forwarding"`
 		Announce    bool             `json:"announce"            yaml:"announce"`
 		AnnounceBy  AnnounceBy       `json:"announceBy,omitempty" yaml:"announceBy,omitempty"`
-		RouteTable  uint32           `json:"routeTable,omitempty" yaml:"routeTable,omitempty"`
+		RouteTable  RouteTable       `json:"routeTable,omitempty" yaml:"routeTable,omitempty"`
 		Notify      *printedNotify   `json:"notify,omitempty" yaml:"notify,omitempty"`
 		OnConflict  OnConflict       `json:"onConflict"          yaml:"onConflict"`
 		OtherPorts  OtherPorts       `json:"otherPorts,omitempty" yaml:"otherPorts,omitempty"`

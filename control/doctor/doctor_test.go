@@ -12,7 +12,7 @@ import (
 
 func TestTextFromOthersStaysOneBoundedLine(t *testing.T) {
 	hostile := "\x1b[2J\nok" + strings.Repeat("x", 10_000)
-	findings := append(new(exam).compare(topic{Peer, hostile}, plan.Report{ID: table.MemberID{Addr: dummyClient4}, Version: hostile, Config: hostile}),
+	findings := append(new(exam).compare(topic{Peer, hostile}, plan.Report{ID: table.MemberID{Addr: table.Faraway()[0]}, Version: hostile, Config: hostile}),
 		judgeUnready(topic{check: Backend}, hostile))
 	if len(findings) != 3 {
 		t.Fatalf("want three findings: %v", findings)

@@ -65,6 +65,7 @@ const (
 	VIP        Check = "vip"
 	Peer       Check = "peer"
 	Path       Check = "path"
+	BGP        Check = "bgp"
 	Backend    Check = "backend"
 )
 

@@ -9,10 +9,8 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/frame"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader/table"
 )
-
-// These stand in for a client. No machine has them: see RFC 7600 and RFC 6666.
-var dummyClient4, dummyClient6 = netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100::1")
 
 const filterRemedy = "let the members send from any address (turn port security or source checks off)"
 
@@ -44,13 +42,9 @@ func (e *exam) checkPath(ctx context.Context, w wire, vip config.VIP, p peer) Fi
 	if chosen, found := e.agentsDetour(vip.Address, p); found {
 		return explainDetour(about, chosen)
 	}
-	client := dummyClient4
-	if vip.Address.Is6() {
-		client = dummyClient6
-	}
 
 	// The request has another's source address and its reply comes from the VIP, as under direct return.
-	direct, err := w.echo(ctx, flight{mac: part.MAC, from: client, to: vip.Address})
+	direct, err := w.echo(ctx, flight{mac: part.MAC, from: table.FarawayLike(vip.Address), to: vip.Address})
 	switch forwarding, onLink := e.forwarding(vip), w.site.Interface.OnLink(part.Address); {
 	case err != nil:
 		return about.unchecked(err)

@@ -60,7 +60,7 @@ func (e *exam) inspect(ctx context.Context) []Finding {
 	if status.Drained {
 		findings = append(findings, about.warning("this node is drained").remedy("run `xdplb undrain` when the work on it is done"))
 	}
-	for _, warning := range status.Warnings {
+	for _, warning := range warningsBesideBGP(status) {
 		findings = append(findings, about.warning("the agent says: %s", warning).remedy("`xdplb status` and the agent's log tell when it began"))
 	}
 	return findings

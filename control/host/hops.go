@@ -1,6 +1,7 @@
 package host
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +86,10 @@ func findHops(wanted map[netip.Addr]table.Ifindex, previous map[netip.Addr]table
 		if err == nil && link != wanted[address] {
 			err = fmt.Errorf("the route to %s leaves by another interface than its VIP's, which NAT can't follow: route it through that one", address)
 		}
-		if errs = append(errs, err); err != nil {
+		if err != nil {
+			if address != table.FarawayLike(address) { // That stands for the gateway, and a node need have none.
+				errs = append(errs, err)
+			}
 			continue
 		}
 		if mac, known := previous[address]; known {
@@ -125,12 +129,22 @@ func routeTo(address netip.Addr) (link table.Ifindex, via netip.Addr, err error)
 	if err != nil || len(routes) == 0 {
 		return 0, via, fmt.Errorf("there is no route to %s: add one", address)
 	}
-	gateway := routes[0].Gw
-	if other, ok := routes[0].Via.(*netlink.Via); ok {
-		gateway = other.Addr
+	return table.Ifindex(routes[0].LinkIndex), cmp.Or(gatewayOf(routes[0]), address), nil
+}
+
+// GatewayTo returns the router on one interface that leads to an address, or zero.
+func GatewayTo(address netip.Addr, link table.Ifindex) netip.Addr {
+	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &netlink.RouteGetOptions{OifIndex: int(link)})
+	if err != nil || len(routes) == 0 {
+		return netip.Addr{}
 	}
-	if via, routed := netip.AddrFromSlice(gateway); routed {
-		return table.Ifindex(routes[0].LinkIndex), via.Unmap(), nil
+	return gatewayOf(routes[0])
+}
+
+func gatewayOf(route netlink.Route) netip.Addr {
+	if other, ok := route.Via.(*netlink.Via); ok {
+		route.Gw = other.Addr
 	}
-	return table.Ifindex(routes[0].LinkIndex), address, nil
+	gateway, _ := netip.AddrFromSlice(route.Gw)
+	return gateway.Unmap()
 }

@@ -121,10 +121,7 @@ func (p *Prober) packet(link table.Link, to plan.Endpoint, probe loader.Probe) [
 // try is a SYN+ACK out of nowhere. It belongs to no socket, so it comes back as a miss. A stateful filter drops
 // it, just as it would drop a connection of which it sees only one direction.
 func try(to plan.Endpoint, payload []byte) []byte {
-	from := pathProber6
-	if to.Address.Is4() {
-		from = pathProber4
-	}
+	from := table.FarawayLike(to.Address)
 	return frame.TCP(netip.AddrPortFrom(from, config.EchoPort), netip.AddrPortFrom(to.Address, to.TryPort), frame.SYN|frame.ACK, frame.FirstTry, payload)
 }
 
@@ -143,9 +140,6 @@ func (p *Prober) wrapped(link table.Link, to plan.Endpoint, request []byte) []by
 	}
 	return envelope.Wrap(p.dataplane.TunnelKey(), inner)
 }
-
-// The addresses by which the dataplane knows a path probe. See bpf/wire.h.
-var pathProber4, pathProber6 = netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100::1")
 
 // request is struct echo in bpf/wire.h.
 func (p *Prober) request(probe loader.Probe) []byte {

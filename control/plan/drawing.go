@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -79,4 +80,21 @@ func (p *peer) draws() bool { return p.current && p.vip.Announced }
 func (p *peer) outstays(other table.MemberID, others intent) bool {
 	own := intentOf(p.record.report)
 	return p.draws() && own != intentStop && cmp.Or(cmp.Compare(own, others), other.Compare(p.id())) > 0
+}
+
+func (p *peer) awaitsPath() bool { return p.isLive() && p.vip.Active && p.paths.way == untested{} }
+
+func (ps *peers) preferenceOf(own config.Priority) (preference Preference) {
+	var higher []config.Priority
+	for _, p := range ps.all {
+		switch priority := p.record.report.Priority; {
+		case p.shadowed:
+		case p.reach == reachGone && p.vip.Announced:
+			preference.Outlived++
+		case p.reach != reachGone && priority > own:
+			higher = appendNew(higher, priority)
+		}
+	}
+	preference.Rank = uint8(len(higher))
+	return preference
 }

@@ -38,7 +38,7 @@ type Observations struct {
 	//
 	// Deprecated: Set Listings and Verdicts.
 	Listed map[netip.AddrPort][]BackendView
-	// Hops has the MACs through which listed machines, and members on other subnets, are reached.
+	// Hops has the MACs through which listed machines, members on other subnets and table.Faraway are reached.
 	Hops     map[netip.Addr]table.MAC
 	NATPorts table.NATPorts
 	// Occupants says who answered for each passive VIP, once a whole survey of it has ended.
@@ -163,6 +163,8 @@ type Endpoint struct {
 	TryPort uint16
 	// Tunnel, unless zero, sends that try through the tunnel.
 	Tunnel Wrapping
+	// Roundabout says that MAC is a router's and Address a VIP. Such an echo is sent only now and then.
+	Roundabout bool
 }
 
 // A Wrapping says how a probe goes through the tunnel.

@@ -166,7 +166,7 @@ func (ps *peers) findClashes(now time.Time) {
 			if a.vip.Address == b.vip.Address {
 				ps.noteClash(now, a.vip.Address.String())
 			}
-			if a.vip.MAC == b.vip.MAC && !a.paths.routed() && !b.paths.routed() {
+			if a.vip.MAC == b.vip.MAC && a.isNeighbour() && b.isNeighbour() {
 				ps.noteClash(now, a.vip.MAC.String())
 			}
 		}

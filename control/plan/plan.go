@@ -63,13 +63,23 @@ type Advertisement struct {
 	Link table.Link
 	// By is the means. Each advertiser takes its own, and ignores the rest.
 	By config.AnnounceBy
-	// Priority is for bgp and route: routers should prefer the nodes with the highest. It is never 0 there.
-	Priority config.Priority
-	// RouteTable is for route.
-	RouteTable uint32
+	// Preference is for bgp.
+	Preference Preference
+	// Priority and RouteTable are for route. Routers should prefer the nodes with the highest, which is never 0.
+	Priority   config.Priority
+	RouteTable config.RouteTable
 	// Serial rises whenever the network may have lost track of it. An advertiser whose word does not stand
 	// by itself, as ARP's does not, says it once more for each new value.
 	Serial uint64
+}
+
+// A Preference says how routers should rank this node's route among the other members'.
+type Preference struct {
+	// Rank counts the higher priorities among those that are not Gone. The lowest wins.
+	Rank uint8
+	// Outlived counts those that were announcing when they died, and among equal ranks the highest wins. A router
+	// may still have their routes: until its hold time ends or, if it was waiting for an agent to restart, for minutes.
+	Outlived uint8
 }
 
 // A Death is a machine's passing to Gone on one VIP's segment or, without an Instance, the loss of a

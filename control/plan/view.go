@@ -20,6 +20,8 @@ type VIPView struct {
 	AnnounceBy config.AnnounceBy `json:"announceBy,omitempty"`
 	// Announcing says that this node draws the VIP's traffic. For bgp and route, that has been made known.
 	Announcing bool `json:"announcing,omitempty"`
+	// Unrouted says that members announce it, and yet this node's gateway sends it to none of them.
+	Unrouted bool `json:"unrouted,omitempty"`
 	// LacksWitness says that this node holds the VIP, and hears too little to let its hook move the address.
 	LacksWitness bool `json:"lacksWitness,omitempty"`
 	// Passive says why this node takes no part in the VIP. It is empty if it does.
@@ -125,6 +127,7 @@ func (p *Planner) View() []VIPView {
 		}
 		if v.config.Announce && !v.client {
 			views[i].AnnounceBy, views[i].Announcing = v.config.AnnounceBy, v.attached && v.announcing
+			views[i].Unrouted = v.roundabout.fails(v.timers)
 			views[i].LacksWitness = v.attached && v.assertions.unwitnessed >= v.timers.rounds(answerLimit)
 		}
 		j := slices.IndexFunc(p.pictures, func(seen picture) bool { return seen.config.Address == v.config.Address })

@@ -29,6 +29,8 @@ type vip struct {
 	drawing    drawing
 	assertions assertions
 
+	roundabout roundabout
+
 	// As of the last settled step.
 	lastSegment    Segment
 	wasDiscovering bool

@@ -17,6 +17,7 @@ func (v *vip) advertise(at *moment, self *Report, news news, tied bool, plan *Pl
 	switch {
 	case by.IsRouted():
 		draws = v.drawFromRouters(at, self, tied, plan)
+		advertisement.Preference = v.peers.preferenceOf(self.Priority)
 		advertisement.Priority, advertisement.RouteTable = self.Priority, v.config.RouteTable
 	case by == config.AnnounceByNotify:
 		draws = v.drawFromProvider(at, news, plan)
@@ -35,7 +36,9 @@ func (v *vip) advertise(at *moment, self *Report, news news, tied bool, plan *Pl
 func (v *vip) drawFromRouters(at *moment, self *Report, tied bool, plan *Plan) bool {
 	v.reminders.withdraw()
 	joined := v.standing.active && !v.doubts.has(Unacknowledged) && !v.doubts.has(Rejoining)
-	able := joined && v.drawing.confirms(at.now, v.segment) && v.segment.Carrier && self.Priority > 0
+	// The routers will send it other members' connections at once.
+	knowsTheWays := v.drawing.draws || v.standing.incumbent || !v.peers.any((*peer).awaitsPath)
+	able := joined && knowsTheWays && v.drawing.confirms(at.now, v.segment) && v.segment.Carrier && self.Priority > 0
 	final := v.drawing.step(at, self, able, tied, &v.peers)
 	plan.HandedOver = plan.HandedOver && final
 	return v.drawing.draws

@@ -53,6 +53,10 @@ func (v *vip) judge(at *moment, plan *Plan) {
 // probe decides each member's path, and asks for the echoes and checks that keep the view current.
 func (v *vip) probe(at *moment, plan *Plan) {
 	plan.Checks = append(plan.Checks, v.agentless.checks()...)
+	if at.Round {
+		announced := v.config.AnnounceBy.IsRouted() && (v.announcing || v.peers.any((*peer).draws))
+		plan.Probes = append(plan.Probes, v.roundabout.step(at, v.origin, announced)...)
+	}
 	for _, p := range v.peers.all {
 		if at.Round && v.attached {
 			plan.Probes = append(plan.Probes, p.paths.test(at, v.origin, p.echoEndpoint(v.segment), v.standing.active && p.testable())...)

@@ -75,7 +75,7 @@ func (o *observer) collect(facts Facts) error {
 
 func heardOn(index table.Ifindex, echoes map[plan.Endpoint]plan.Echo) bool {
 	for endpoint := range echoes {
-		if endpoint.Link == index {
+		if endpoint.Link == index && !endpoint.Roundabout {
 			return true
 		}
 	}

@@ -29,6 +29,10 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 			add("no live member may announce %s: give one a priority above 0", view.Address)
 		}
 	}
+	if view.Unrouted {
+		add("members announce %s, but this node's gateway sends it to none of them: have the routers accept and install the route "+
+			"(FRR needs an inbound policy for that); if they do, let UDP port 7461 pass to and from the VIP", view.Address)
+	}
 	if view.LacksWitness {
 		add("this node holds %s, but hears neither most members nor a gateway, and so does not let its notify hook move the address: "+
 			"check its cable and its gateway", view.Address)

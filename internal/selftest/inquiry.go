@@ -8,6 +8,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -25,9 +26,6 @@ const (
 	// twice as long each time. The first outlasts the 63 s for which the kernel keeps a stalled handshake.
 	firstGuessLifetime, maxGuessLifetime = 75 * time.Second, 10 * time.Minute
 )
-
-// These belong to nobody (RFC 7600 and RFC 6666), so the way to them is the default route.
-var nobodyIPv4, nobodyIPv6 = netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100::1")
 
 // An inquiry finds out whether a backend fails one kind of client. A stalled handshake proves nothing, since any
 // client can cause one. It only names a suspect, and the node's own stack is then asked.
@@ -163,10 +161,8 @@ func (q *inquiry) routeControl() plan.Probe {
 		return q.reference.probe
 	case q.clients == plan.ClientsLocal:
 		return q.suspects[0]
-	case q.test.Service.Addr().Is4():
-		return q.probeFrom(nobodyIPv4)
 	default:
-		return q.probeFrom(nobodyIPv6)
+		return q.probeFrom(table.FarawayLike(q.test.Service.Addr()))
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 var (
@@ -226,14 +227,14 @@ func TestACKsThatAreMeantForAnotherBackendClearNoFault(t *testing.T) {
 		r.follow()
 		r.complete(far)
 		r.wait(time.Second)
-		r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: nobodyIPv4, Obstacle: plan.ObstacleWrongRoute, Route: r.gateway, Proven: true})
+		r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: table.Faraway()[0], Obstacle: plan.ObstacleWrongRoute, Route: r.gateway, Proven: true})
 	})
 }
 
 func TestRouteIsInDoubtOnlyUntilItCarriesAHandshake(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.stall(far)
-		r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: nobodyIPv4, Obstacle: plan.ObstacleWrongRoute, Route: r.gateway})
+		r.expect(plan.Fault{Clients: plan.ClientsRemote, Source: table.Faraway()[0], Obstacle: plan.ObstacleWrongRoute, Route: r.gateway})
 		r.complete(far)
 		r.expect()
 		r.stall(far, near)

@@ -95,11 +95,8 @@ func (s surroundings) wayTo(address netip.Addr, by table.Ifindex) (to way) {
 	return to
 }
 
-// faraway are addresses that only a default route leads to. Nothing is sent to them.
-var faraway = []netip.Addr{netip.MustParseAddr("192.0.0.8"), netip.MustParseAddr("100::1")}
-
 func (s surroundings) defaultGateways(link table.Ifindex) (gateways []netip.Addr) {
-	for _, address := range faraway {
+	for _, address := range table.Faraway() {
 		if to := s.wayTo(address, link); to.link.Index == link && to.gateway.IsValid() {
 			gateways = append(gateways, to.gateway)
 		}

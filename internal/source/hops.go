@@ -11,7 +11,8 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// Hops posts Facts.Hops: the way to each backend without an agent, and to each member on another subnet.
+// Hops posts Facts.Hops: the way to each backend without an agent, to each member on another subnet, and out
+// to the routers that a VIP is announced to.
 type Hops struct {
 	board   *agent.Board
 	finder  *host.HopFinder
@@ -43,6 +44,11 @@ func (h *Hops) Follow(state *agent.State) {
 		// A machine that VIPs on several interfaces lead to goes with the one on its subnet, or else the first.
 		if wanted[to.Address] == 0 || site.Interface.OnLink(to.Address) {
 			wanted[to.Address] = site.Link.Index
+		}
+	}
+	for _, vip := range state.Settings.Config.VIPs {
+		if site, located := state.Sites[vip.Address]; located && vip.AnnounceBy.IsRouted() {
+			wanted[table.FarawayLike(vip.Address)] = site.Link.Index
 		}
 	}
 	if !maps.Equal(wanted, h.wanted) {

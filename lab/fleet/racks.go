@@ -1,8 +1,10 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/xdplb/xdplb/lab"
 )
@@ -99,4 +101,23 @@ func (r *Racks) Spread(vip netip.Addr, nodes ...*Node) error {
 		}
 	}
 	return nil
+}
+
+// TurnTo makes a router the gateway of the client and of every node, as a first-hop redundancy protocol would.
+func (r *Racks) TurnTo(router *lab.Host) error {
+	hosts := []*lab.Host{r.Client}
+	for _, node := range r.cluster.Nodes {
+		hosts = append(hosts, node.Host)
+	}
+	var errs []error
+	for rack := range r.switches {
+		for _, gateway := range router.NIC(rack).Addrs() {
+			for _, host := range hosts {
+				if slices.ContainsFunc(host.NIC(0).Addrs(), gateway.Overlaps) {
+					errs = append(errs, host.SetRoute(netip.PrefixFrom(gateway.Addr(), 0).Masked(), gateway.Addr()))
+				}
+			}
+		}
+	}
+	return errors.Join(errs...)
 }

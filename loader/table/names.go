@@ -61,3 +61,17 @@ func (m *MAC) UnmarshalText(text []byte) error {
 	*m = mac
 	return nil
 }
+
+// Faraway returns an address of each family that no machine has (RFC 7600 and RFC 6666), so that only a default
+// route leads to it. The dataplane knows a path probe by these as its source: see bpf/wire.h.
+func Faraway() [2]netip.Addr {
+	return [2]netip.Addr{netip.AddrFrom4([4]byte{192, 0, 0, 8}), netip.AddrFrom16([16]byte{0: 1, 15: 1})}
+}
+
+// FarawayLike returns the one of an address's family.
+func FarawayLike(address netip.Addr) netip.Addr {
+	if address.Is4() {
+		return Faraway()[0]
+	}
+	return Faraway()[1]
+}
