@@ -11,7 +11,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
 
 C_SOURCES := $(wildcard bpf/*.c bpf/*.h)
 
-.PHONY: build test demo bench generate lint clean
+.PHONY: build test demo demo-bgp bench generate lint clean
 
 build:
 	$(STATIC) $(GO) build -o bin/xdplb ./cmd/xdplb
@@ -34,7 +34,10 @@ test: build
 
 demo: build
 	$(STATIC) $(GO) build -o bin/demo ./lab/demo
-	$(SUDO) bin/demo -xdplb bin/xdplb
+	$(SUDO) bin/demo -xdplb bin/xdplb $(DEMO_FLAGS)
+
+demo-bgp: DEMO_FLAGS = -router frr
+demo-bgp: demo
 
 bench: build
 	$(STATIC) $(GO) build -o bin/bench ./bench

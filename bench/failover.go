@@ -48,6 +48,10 @@ func runFailover(ctx context.Context, s *session) error {
 			failoverSetup{pairGuide, 2, 16 * time.Second, pairScene(guideTuning)},
 			failoverSetup{pairFastest, 1, 2 * time.Second, pairScene(fastestTuning)})
 	}
+	return s.cutInTurn(ctx, setups)
+}
+
+func (s *session) cutInTurn(ctx context.Context, setups []failoverSetup) error {
 	return s.repeat(ctx, failoverRounds, func(round int) error {
 		for _, setup := range setups {
 			if round%setup.every != 0 {

@@ -30,6 +30,7 @@ var parts = []part{
 	{"live", runLive},
 	{"traffic", runTraffic},
 	{"failover", runFailover},
+	{"routed", runRouted},
 	{"footprint", runFootprint},
 	{"scale", runScale},
 	{"shares", runShares},

@@ -85,6 +85,7 @@ func blocks(results report.Results) map[string]string {
 		"latency":     latencyTable.Markdown(results),
 		"rates":       ratesTable.Markdown(results),
 		"failover":    failoverTable.Markdown(results),
+		"routed":      routedTable.Markdown(results),
 		"footprint":   footprintTable.Markdown(results),
 		"members":     scaleTable(memberSizes, func(z size) int { return z.members }).Markdown(results),
 		"services":    scaleTable(serviceSizes, func(z size) int { return z.services }).Markdown(results),

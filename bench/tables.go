@@ -96,6 +96,19 @@ var failoverTable = report.Table{
 	},
 }
 
+var routedTable = report.Table{
+	Heading:    "after a master's power cut; and while idle",
+	Contenders: []report.Contender{frrBFD, birdBFD, frrAlone},
+	Rows: []report.Row{
+		row(outage, report.AtMost(frrBFD, 250), report.AtMost(birdBFD, 250)),
+		row(bystandersLost, report.Never(frrBFD), report.Never(birdBFD), report.Never(frrAlone)),
+		row(failedAttempts),
+		row(lastReset),
+		{Measure: idleRSS, Targets: []report.Target{report.AtMost(frrBFD, 25)}, Only: []report.Contender{frrBFD}},
+		{Measure: idleCPU, Only: []report.Contender{frrBFD}},
+	},
+}
+
 var footprintTable = report.Table{
 	Heading:    "each of 3 masters",
 	Contenders: []report.Contender{xdplb, pairGuide},

@@ -159,7 +159,7 @@ func wireMember(n *node) (wiring, error) {
 
 			advertise.NewBGP(n.Board, n.Journal, n.Tables.Dataplane),
 			advertise.NewRoutes(n.Board, n.Journal),
-			advertise.NewNotify(hook.Host{Root: os.Getenv(hook.RootVariable)}.Call, hostname(), n.Journal.Record),
+			advertise.NewNotify(hook.Host{Root: os.Getenv(hook.RootVariable)}.Call, hostname(), n.Board, n.Journal.Record),
 		},
 		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
 	}, nil

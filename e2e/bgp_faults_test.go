@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/doctor"
@@ -82,6 +83,23 @@ func TestACNIsSessionIsLeftAlone(t *testing.T) {
 			t.Errorf("the CNI's session was disturbed: %v\n%s", err, cni.Log())
 		}
 	})
+}
+
+func TestADrainedNodeComesBackIfNoOtherRouteIsTaken(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, bgpConfig("{address: gateway}"), false, 1, 2)
+	labtest.Require(t, "bird", fleet.BIRD.Installed())
+	router := fleet.BGPRouter{ID: s.router().Addr(), Peers: peersAt(s.Nodes...)}.Config(fleet.BIRD)
+	s.runSuite(fleet.BIRD, s.router(), strings.ReplaceAll(router, "{ import all; export none;", "{ import where from = 10.2.1.11; export none;"))
+	s.launch(s.Nodes...)
+	s.awaitSessions(s.Nodes...)
+	s.awaitNextHops(s.Nodes[0])
+	time.Sleep(time.Second) // for an echo to come round
+
+	s.command(s.Nodes[0], "drain")
+	s.awaitNextHops()
+	s.awaitNextHops(s.Nodes[0])
+	s.expectNextHopsThroughout(s.Nodes[:1], func() { time.Sleep(time.Second) })
 }
 
 // These are what FRR does unless it is told otherwise.

@@ -25,11 +25,38 @@ groups:
           summary: "{{ $value }} nodes hold {{ $labels.vip }}. Look for a partition, a firewall or differing keys."
 
       - alert: XdplbNotAnnounced
-        expr: max by (cluster, vip) (xdplb_announcing) == 0
+        expr: max by (cluster, vip) (xdplb_announcing) == 0 unless max by (cluster, vip) (xdplb_holder) == 0
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "No node announces {{ $labels.vip }}. Run `xdplb status` on a master."
+
+      - alert: XdplbUnrouted
+        expr: min by (cluster, vip) (xdplb_unrouted) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The routers ignore the announcements of {{ $labels.vip }}. Check their filters."
+
+      - alert: XdplbBGPSessionDown
+        expr: xdplb_bgp_session_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has no session with its BGP neighbour {{ $labels.neighbor }}. `xdplb status` there says why."
+
+      - alert: XdplbBGPSessionFlapping
+        expr: increase(xdplb_bgp_session_drops_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "The session of {{ $labels.instance }} with {{ $labels.neighbor }} keeps ending. Look for packet loss, or slow BFD down."
+
+      - alert: XdplbBFDDown
+        expr: xdplb_bfd_session_up == 0 and xdplb_bgp_session_up == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.neighbor }} does not follow {{ $labels.instance }} by BFD, and would be slow to notice its death."
 
       - alert: XdplbNotifyFailing
         expr: xdplb_notify_failing == 1

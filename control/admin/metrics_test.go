@@ -61,7 +61,11 @@ func exampleAgent() *stillAgent {
 	}
 	return &stillAgent{status: Status{
 		Condition: Degraded, Agent: true, Role: config.RoleMember, Self: self, Version: "v1.2.3",
-		VIPs:    []VIP{{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}, Notify: &Notify{Error: "locked", Succeeded: 31, Failed: 32}}},
+		VIPs: []VIP{
+			{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}, Notify: &Notify{Error: "locked", Succeeded: 31, Failed: 32}},
+			{VIPView: plan.VIPView{Address: netip.MustParseAddr("10.9.0.10"), AnnounceBy: config.AnnounceByBGP, Unrouted: true}},
+		},
+		BGP: []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
 		Reloads: Reloads{Applied: 7, Refused: 8, Error: "a typo"},
 		Counters: loader.Counters{
 			Reasons:  map[loader.Reason]uint64{"accepted": 11, "miss_no_socket": 12, "drop_suspect": 13, "refused": 14, "reset": 15},
@@ -105,6 +109,11 @@ func TestMetricsSayWhatTheStatusSays(t *testing.T) {
 xdplb_condition{condition="degraded"} 1
 xdplb_condition{condition="down"} 0
 xdplb_config_valid 0
+xdplb_unrouted{vip="10.9.0.10"} 1
+xdplb_bgp_session_up{interface="eth0",neighbor="gateway"} 1
+xdplb_bgp_session_drops_total{interface="eth0",neighbor="gateway"} 41
+xdplb_bfd_session_up{interface="eth0",neighbor="gateway"} 0
+xdplb_bfd_session_failures_total{interface="eth0",neighbor="gateway"} 42
 xdplb_config_reloads_total{result="applied"} 7
 xdplb_config_reloads_total{result="refused"} 8
 xdplb_holder{vip="10.0.0.10"} 1

@@ -149,7 +149,7 @@ func (s *Status) Judge() {
 
 // isUndrawn reports whether xdplb should bring the VIP's traffic to some member, and does not.
 func (v VIP) isUndrawn() bool {
-	if v.AnnounceBy.IsRouted() {
+	if !v.AnnounceBy.NeedsSubnet() {
 		return !slices.ContainsFunc(v.Members, func(m plan.MemberView) bool { return m.Live && m.Announced })
 	}
 	return v.Announce && !v.Holder.IsValid()

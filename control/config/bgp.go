@@ -37,6 +37,15 @@ type BGP struct {
 	Neighbors []Neighbor
 }
 
+// RouteLifetime returns how long a neighbour may keep a route after it has last heard from its node.
+func (b BGP) RouteLifetime() (longest time.Duration) {
+	const slack = 5 * time.Second // for a router that is slow to act on its timers
+	for _, neighbor := range b.Neighbors {
+		longest = max(longest, neighbor.HoldTime+neighbor.BFD.RestartTime+slack)
+	}
+	return longest
+}
+
 // A Neighbor is a router, given by one of an Address, a Gateway and an Interface. A link-local Address has an
 // Interface too.
 type Neighbor struct {

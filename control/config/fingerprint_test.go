@@ -79,7 +79,7 @@ func TestReleasedFingerprintIsTheReleasesOwn(t *testing.T) {
 	}
 }
 
-// localFields are those that may differ between the nodes of a cluster.
+// localFields are those that may differ between the nodes of a cluster, beside all under BGP.
 var localFields = []string{
 	"KeyFile", "Interface", "Attach", "Priority", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
 	"VIPs.RouteTable", "VIPs.Notify.Command", "VIPs.Notify.URL", "VIPs.Notify.CAFile", "VIPs.Notify.TokenFile", "VIPs.Notify.Timeout", "VIPs.Notify.Interval",
@@ -96,7 +96,7 @@ func TestEveryFieldIsInTheFingerprintOrLocal(t *testing.T) {
 		counts := cfg.Fingerprint() != before
 		field.SetZero()
 
-		switch local := slices.Contains(localFields, path); {
+		switch local := slices.Contains(localFields, path) || strings.HasPrefix(path, "BGP."); {
 		case counts && local:
 			t.Errorf("%s may differ between nodes, but it changes the fingerprint", path)
 		case !counts && !local:
@@ -129,7 +129,7 @@ func visitFields(path string, value reflect.Value, visit func(path string, field
 // setExample gives a field a value that is neither zero nor its default.
 func setExample(t *testing.T, path string, field reflect.Value) {
 	t.Helper()
-	for _, example := range []any{OtherPortsDrop, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddrPort("10.0.0.1:1")} {
+	for _, example := range []any{OtherPortsDrop, netip.MustParsePrefix("10.0.0.0/8"), [3]uint32{1}, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddrPort("10.0.0.1:1")} {
 		if field.Type() == reflect.TypeOf(example) {
 			field.Set(reflect.ValueOf(example))
 			return

@@ -69,7 +69,7 @@ func mustParse(t *testing.T, text string) Config {
 
 func assertSame(t *testing.T, want, got Config) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})); diff != "" {
 		t.Errorf("config differs (-want +got):\n%s", diff)
 	}
 }

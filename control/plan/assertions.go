@@ -16,6 +16,8 @@ type assertions struct {
 	serial uint64
 	// unwitnessed counts the rounds for which the holder has had no witness.
 	unwitnessed rounds
+	// unmovedSince is when this node became a holder whose hook has yet to succeed, or zero.
+	unmovedSince time.Time
 }
 
 // unsettle makes the holder wait, and then call again.
@@ -27,6 +29,19 @@ func (a *assertions) countUnwitnessed(at *moment, unwitnessed bool) {
 	} else if at.Round {
 		a.unwitnessed++
 	}
+}
+
+func (a *assertions) awaitMove(now time.Time, waiting bool) {
+	if !waiting {
+		a.unmovedSince = time.Time{}
+	} else if a.unmovedSince.IsZero() {
+		a.unmovedSince = now
+	}
+}
+
+// givesUp reports whether another member should have its turn, since the fault may be with this node's hook.
+func (a *assertions) givesUp(now time.Time, hook config.Notify) bool {
+	return !a.unmovedSince.IsZero() && now.Sub(a.unmovedSince) >= hook.Timeout+stableFor
 }
 
 // step is for an undisputed holder. It raises the serial if a call is due, and reports whether the node may call.

@@ -14,6 +14,8 @@ type drawing struct {
 	draws bool
 	// leaving counts the rounds since it was drained or began to stop.
 	leaving rounds
+	// recalled says that it is drained, and that the routers lost the VIP once it had withdrawn.
+	recalled bool
 	// confirmed is when its routes and attachment were last known to be in place.
 	confirmed time.Time
 }
@@ -57,8 +59,9 @@ func (d *drawing) step(at *moment, self *Report, able, tied bool, members *peers
 		d.leaving++
 	}
 
+	d.recalled = d.recalled && own != intentServe
 	switch {
-	case !able, own == intentServe:
+	case !able, own == intentServe, d.recalled:
 		d.draws = able
 	case !d.draws:
 		d.draws = own == intentDrain && !members.any(func(p *peer) bool { return p.draws() && intentOf(p.record.report) >= own })
@@ -84,14 +87,17 @@ func (p *peer) outstays(other table.MemberID, others intent) bool {
 
 func (p *peer) awaitsPath() bool { return p.isLive() && p.vip.Active && p.paths.way == untested{} }
 
-func (ps *peers) preferenceOf(own config.Priority) (preference Preference) {
+// preferenceOf lets no node that hears a minority gain by its silence, or all traffic would go to the side without a quorum.
+func (ps *peers) preferenceOf(now time.Time, own config.Priority, routeLifetime time.Duration) (preference Preference) {
+	heard, silent := ps.headcount()
 	var higher []config.Priority
 	for _, p := range ps.all {
+		dead := p.reach == reachGone && heard >= silent
 		switch priority := p.record.report.Priority; {
 		case p.shadowed:
-		case p.reach == reachGone && p.vip.Announced:
+		case dead && p.vip.Announced && now.Sub(p.record.lastAlive) < routeLifetime:
 			preference.Outlived++
-		case p.reach != reachGone && priority > own:
+		case !dead && priority > own:
 			higher = appendNew(higher, priority)
 		}
 	}

@@ -47,8 +47,7 @@ type Observations struct {
 	IdleAnswerers map[netip.Addr][]table.MAC
 	// Rivals are the claims to VIPs that the dataplane has seen since the last settled plan.
 	Rivals map[netip.Addr]Rival
-	// Announced has the VIPs that the bgp and route advertisers have really made known, each with its means.
-	// Only such a node lets a drained or stopping one withdraw.
+	// Announced has the VIPs that the bgp, route and notify advertisers have really made known, each with its means.
 	Announced map[netip.Addr]config.AnnounceBy
 
 	// Round is set once every RoundInterval. Echoes then has the replies since the last round.

@@ -51,7 +51,7 @@ type VIPReport struct {
 	Tied bool `json:"tied,omitempty"`
 	// Anchored says that it has such connections now, and so keeps the VIP. Its Fitness includes that.
 	Anchored bool `json:"anchored,omitempty"`
-	// Announced says that the VIP has no holder, and that this member has told the routers to send it here.
+	// Announced says that this member has told the routers, or by its hook a provider, to send the VIP here.
 	Announced bool `json:"announced,omitempty"`
 	// IdleAnswerers are MACs from which its kernel may answer for the VIP until it is active, as by proxy
 	// ARP. Nothing on its machine holds the VIP, so an answer from one of them is no stranger's.

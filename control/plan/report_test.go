@@ -46,13 +46,13 @@ func TestReportWireFormat(t *testing.T) {
 }
 
 func TestWireFormatOfLaterFields(t *testing.T) {
-	const wire = `{"selfTested": true, "carries": [{"member": "0000000000000002", "mtu": 1448}], "repliesVia": "0000000000000003",
+	const wire = `{"announced": true, "selfTested": true, "carries": [{"member": "0000000000000002", "mtu": 1448}], "repliesVia": "0000000000000003",
 		"faults": [{"port": 443, "clients": "remote", "source": "203.0.113.9", "obstacle": "dead-gateway", "route": "via 10.0.0.77",
 			"proven": true, "servesOthers": true, "takenOut": true}],
 		"answers": [{"port": 443, "source": "203.0.113.9", "route": "directly", "proven": true}]}`
 	client := netip.MustParseAddr("203.0.113.9")
 	want := plan.VIPReport{
-		SelfTested: true, Carries: []plan.Carried{{Member: 2, MTU: 1448}}, RepliesVia: 3,
+		Announced: true, SelfTested: true, Carries: []plan.Carried{{Member: 2, MTU: 1448}}, RepliesVia: 3,
 		Faults: []plan.Fault{{
 			Port: 443, Clients: plan.ClientsRemote, Source: client, Obstacle: plan.ObstacleDeadGateway, Route: "via 10.0.0.77",
 			Proven: true, ServesOthers: true, TakenOut: true,

@@ -9,6 +9,8 @@ const roundaboutRounds rounds = 5
 // without a word. It sends an echo to the VIP by way of this node's gateway, and any member may answer.
 type roundabout struct {
 	answered bool // in this test
+	// proven says that it has ever been answered, so that no filter explains a silence.
+	proven bool
 	// silent counts the rounds without an answer while some member announced.
 	silent rounds
 }
@@ -17,13 +19,13 @@ type roundabout struct {
 func (r *roundabout) step(at *moment, from origin, announced bool) []Endpoint {
 	gateway, found := at.Hops[table.FarawayLike(from.config.Address)]
 	if !found || !announced || !from.sharesFamily() || !from.segment.Carrier {
-		*r = roundabout{}
+		*r = roundabout{proven: r.proven}
 		return nil
 	}
 	echo := Endpoint{Link: from.segment.Link.Index, Address: from.config.Address, MAC: gateway, Roundabout: true}
 	r.silent++
 	if _, answered := at.Echoes[echo]; answered {
-		*r = roundabout{answered: true}
+		*r = roundabout{answered: true, proven: true}
 	}
 
 	into := at.round % pathRounds

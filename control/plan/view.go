@@ -18,7 +18,7 @@ type VIPView struct {
 	// Announce says that the VIP should have a holder. AnnounceBy is empty if xdplb does not announce it at all.
 	Announce   bool              `json:"announce"`
 	AnnounceBy config.AnnounceBy `json:"announceBy,omitempty"`
-	// Announcing says that this node draws the VIP's traffic. For bgp and route, that has been made known.
+	// Announcing says that this node draws the VIP's traffic. Unless by ARP, that has been made known.
 	Announcing bool `json:"announcing,omitempty"`
 	// Unrouted says that members announce it, and yet this node's gateway sends it to none of them.
 	Unrouted bool `json:"unrouted,omitempty"`
@@ -60,7 +60,7 @@ type MemberView struct {
 	ConfigDiffers bool `json:"configDiffers,omitempty"`
 	// Anchored says that it keeps the VIP for the sake of connections that no other holder could deliver.
 	Anchored bool `json:"anchored,omitempty"`
-	// Announced says that it announces the VIP by bgp or route.
+	// Announced says that it announces the VIP by bgp, route or notify.
 	Announced bool `json:"announced,omitempty"`
 	// EchoesBlocked says that it is not Live, and yet answers other questions.
 	EchoesBlocked bool `json:"echoesBlocked,omitempty"`

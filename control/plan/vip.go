@@ -11,9 +11,11 @@ import (
 // the others: only its own methods pass between them, in vip_observe.go and vip_decide.go.
 type vip struct {
 	origin
-	timers   timers
-	client   bool // this node only steers its own connections
-	attached bool // the VIP's interface exists
+	timers timers
+	// routeLifetime is how long a router may keep a dead member's route.
+	routeLifetime time.Duration
+	client        bool // this node only steers its own connections
+	attached      bool // the VIP's interface exists
 
 	own       ownBackends
 	peers     peers
@@ -53,6 +55,7 @@ func (v *vip) configure(now time.Time, node config.Config, wanted config.VIP) {
 	v.own.configure(now, wanted.Services)
 	v.config, v.client = &wanted, node.Role == config.RoleClient
 	v.timers = timers{RoundInterval(node), node.GoneAfter}
+	v.routeLifetime = node.BGP.RouteLifetime()
 }
 
 func (v *vip) startDiscovering() {

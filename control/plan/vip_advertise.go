@@ -2,7 +2,7 @@ package plan
 
 import "github.com/xdplb/xdplb/control/config"
 
-// advertise adds the VIP to those that the node draws, if it should, and reports whether a router has been told so.
+// advertise adds the VIP to those that the node draws, if it should, and reports whether a router or a provider has been told so.
 func (v *vip) advertise(at *moment, self *Report, news news, tied bool, plan *Plan) (announced bool) {
 	advertisement := Advertisement{VIP: v.config.Address, Link: v.segment.Link, By: v.config.AnnounceBy}
 	by := advertisement.By
@@ -17,7 +17,7 @@ func (v *vip) advertise(at *moment, self *Report, news news, tied bool, plan *Pl
 	switch {
 	case by.IsRouted():
 		draws = v.drawFromRouters(at, self, tied, plan)
-		advertisement.Preference = v.peers.preferenceOf(self.Priority)
+		advertisement.Preference = v.peers.preferenceOf(at.now, self.Priority, v.routeLifetime)
 		advertisement.Priority, advertisement.RouteTable = self.Priority, v.config.RouteTable
 	case by == config.AnnounceByNotify:
 		draws = v.drawFromProvider(at, news, plan)
@@ -29,8 +29,13 @@ func (v *vip) advertise(at *moment, self *Report, news news, tied bool, plan *Pl
 	if draws {
 		plan.Advertised = append(plan.Advertised, advertisement)
 	}
-	v.announcing = draws && (!by.IsRouted() || at.Announced[v.config.Address] == by)
-	return v.announcing && by.IsRouted()
+	if by.NeedsSubnet() {
+		v.announcing = draws
+		return false
+	}
+	// A provider's address stays where it is while its holder waits to call again.
+	v.announcing = (draws || v.election.claim.Held) && at.Announced[v.config.Address] == by
+	return v.announcing
 }
 
 func (v *vip) drawFromRouters(at *moment, self *Report, tied bool, plan *Plan) bool {
@@ -39,6 +44,9 @@ func (v *vip) drawFromRouters(at *moment, self *Report, tied bool, plan *Plan) b
 	// The routers will send it other members' connections at once.
 	knowsTheWays := v.drawing.draws || v.standing.incumbent || !v.peers.any((*peer).awaitsPath)
 	able := joined && knowsTheWays && v.drawing.confirms(at.now, v.segment) && v.segment.Carrier && self.Priority > 0
+	if self.Drained && !v.drawing.draws && v.roundabout.proven && v.roundabout.fails(v.timers) {
+		v.drawing.recalled = true
+	}
 	final := v.drawing.step(at, self, able, tied, &v.peers)
 	plan.HandedOver = plan.HandedOver && final
 	return v.drawing.draws
@@ -59,9 +67,11 @@ func (v *vip) drawFromProvider(at *moment, news news, plan *Plan) bool {
 	}
 	witnessed := v.timers.hearing(at, v.segment, false, !cutOff).witnesses(false)
 	v.assertions.countUnwitnessed(at, held && !witnessed)
+	v.assertions.awaitMove(at.now, held && at.Announced[v.config.Address] != config.AnnounceByNotify)
 	sure := held && witnessed && !at.Stopping && !v.doubts.has(Rejoining) && !v.peers.disputes(v.election.claim)
-	// A member that returns may have moved the address while it was away.
-	if !sure || news.arrived || news.returned || v.doubts.has(Discovering) {
+	// A member that returns, or never does, may have moved the address while it was out of hearing.
+	membersChanged := news.arrived || news.returned || len(news.deaths) > 0
+	if !sure || membersChanged || v.doubts.has(Discovering) {
 		v.assertions.unsettle()
 	}
 	if !sure || !v.assertions.step(at.now, v.config.Notify) {

@@ -91,6 +91,9 @@ func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPRepo
 	report.Services = v.own.describe(at, v.origin, absence)
 	v.judgeFromOutside(at, &report, plan)
 	report.Fitness = v.policy().fitness(at.Drained, report.Services)
+	if v.assertions.givesUp(at.now, v.config.Notify) {
+		report.Fitness--
+	}
 	return report
 }
 

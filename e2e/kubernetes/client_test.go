@@ -49,7 +49,7 @@ func (c *client) trust(t *testing.T, master *node) {
 		return []byte(master.run(t, "kubectl config view --raw -o 'jsonpath={"+path+"}' | base64 -d"))
 	}
 	identity := labtest.Must(tls.X509KeyPair(field(".users[0].user.client-certificate-data"), field(".users[0].user.client-key-data")))(t)
-	c.tls = &tls.Config{ServerName: vip.String(), RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{identity}}
+	c.tls = &tls.Config{ServerName: c.endpoint.Addr().String(), RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{identity}}
 	c.tls.RootCAs.AppendCertsFromPEM(field(".clusters[0].cluster.certificate-authority-data"))
 }
 

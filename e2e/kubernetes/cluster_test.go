@@ -40,7 +40,7 @@ type clusterConfig struct {
 	ProxyMode proxyMode
 }
 
-// cluster is three masters, a worker and a client on one network.
+// cluster is three masters, a client and, unless they are in racks, a worker.
 type cluster struct {
 	clusterConfig
 	masters []*node
@@ -53,13 +53,19 @@ type cluster struct {
 // newCluster returns machines that are ready for the commands in docs/kubeadm.md.
 func newCluster(t *testing.T, config clusterConfig) *cluster {
 	s := newSite(t)
-	writeImages(t, s.share)
 	c := &cluster{
 		clusterConfig: config,
 		masters:       []*node{s.addNode(t, "cp1", 11), s.addNode(t, "cp2", 12), s.addNode(t, "cp3", 13)},
 		worker:        s.addNode(t, "worker", 21),
 		client:        s.addClient(t, config.Endpoint),
 	}
+	c.prepare(t, s)
+	return c
+}
+
+// prepare gives the nodes their images, and starts their runtimes.
+func (c *cluster) prepare(t *testing.T, s *site) {
+	writeImages(t, s.share)
 	if *holdOnFailure {
 		t.Cleanup(func() { c.holdIfFailed(t) })
 	}
@@ -75,14 +81,13 @@ func newCluster(t *testing.T, config clusterConfig) *cluster {
 			n.run(t, "ctr --namespace k8s.io images import "+archive)
 		}
 	}
-	return c
 }
 
-// connectPods gives a node's pods a bridge, and the other nodes a route to it.
+// connectPods gives a node's pods a bridge, and the other nodes of its segment a route to it.
 func (c *cluster) connectPods(t *testing.T, n *node) {
 	n.write(t, "/etc/cni/net.d/lab.conflist", render(t, "cni.conflist", n.pods))
 	for _, other := range c.nodes() {
-		if other != n {
+		if other != n && other.NIC(0).Addrs()[0].Contains(n.Addr()) {
 			labtest.Check(t, other.SetRoute(n.pods, n.Addr()))
 		}
 	}
@@ -116,7 +121,9 @@ func runSteps(t *testing.T, steps []step) {
 	}
 }
 
-func (c *cluster) nodes() []*node { return append(slices.Clone(c.masters), c.worker) }
+func (c *cluster) nodes() []*node {
+	return slices.DeleteFunc(append(slices.Clone(c.masters), c.worker), func(n *node) bool { return n == nil })
+}
 
 func (c *cluster) mastersBut(excluded *node) []*node {
 	return slices.DeleteFunc(slices.Clone(c.masters), func(m *node) bool { return m == excluded })
@@ -133,7 +140,9 @@ func (c *cluster) bootstrap(t *testing.T, prepare func(master *node)) {
 		prepare(m)
 		c.joinMaster(t, m)
 	}
-	c.worker.run(t, c.join)
+	if c.worker != nil {
+		c.worker.run(t, c.join)
+	}
 	first.await(t, "kubectl create configmap beacon")
 	c.awaitKubernetes(t)
 

@@ -76,19 +76,32 @@ func (c *cluster) testCommands(t *testing.T) {
 }
 
 func (c *cluster) testHolderLosesPower(t *testing.T) {
-	const limit = 3 * time.Second
-	watches := c.client.openWatches(t, c.masters)
+	c.client.awaitMasters(t, c.masters...)
 	holder := c.client.holder(t, c.masters)
-	survivors := c.mastersBut(holder)
-	readyBefore := readyCondition(t, survivors[0], c.worker)
-	requireUnbroken(t, holder, watches)
+	survivor := c.mastersBut(holder)[0]
+	readyBefore := readyCondition(t, survivor, c.worker)
+	others := c.cutPower(t, holder)
+	awaitHeartbeat(t, survivor, c.worker)
+
+	holder.powerOn(t)
+	c.awaitHealthy(t)
+	requireUnbroken(t, survivor, others)
+	if ready := readyCondition(t, survivor, c.worker); ready != readyBefore {
+		t.Errorf("the worker's Ready condition went from %q to %q", readyBefore, ready)
+	}
+}
+
+// cutPower expects the victim's watches to end promptly, and returns those on the other masters, which go on.
+func (c *cluster) cutPower(t *testing.T, victim *node) (others []*watch) {
+	const limit = 3 * time.Second
+	watches, survivors := c.client.openWatches(t, c.masters), c.mastersBut(victim)
+	requireUnbroken(t, victim, watches)
 	time.Sleep(2 * time.Second) // the masters tell each other of their connections only now and then
 
 	cut := time.Now()
-	labtest.Check(t, holder.PowerOff())
-	var others []*watch
+	labtest.Check(t, victim.PowerOff())
 	for _, w := range watches {
-		if w.master != holder.Name() {
+		if w.master != victim.Name() {
 			others = append(others, w)
 			continue
 		}
@@ -105,14 +118,7 @@ func (c *cluster) testHolderLosesPower(t *testing.T) {
 	}
 	c.client.awaitMasters(t, survivors...)
 	requireUnbroken(t, survivors[0], others)
-	awaitHeartbeat(t, survivors[0], c.worker)
-
-	holder.powerOn(t)
-	c.awaitHealthy(t)
-	requireUnbroken(t, survivors[0], others)
-	if ready := readyCondition(t, survivors[0], c.worker); ready != readyBefore {
-		t.Errorf("the worker's Ready condition went from %q to %q", readyBefore, ready)
-	}
+	return others
 }
 
 func (c *cluster) testPodsAreReplaced(t *testing.T) {

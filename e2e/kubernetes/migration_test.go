@@ -5,8 +5,6 @@ package kubernetes
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"regexp"
 	"testing"
 
 	"github.com/xdplb/xdplb/control/admin"
@@ -77,16 +75,11 @@ func (c *cluster) migrate(t *testing.T) {
 	}
 }
 
-var configBlock = regexp.MustCompile("(?s)```yaml\n(.*?)```")
-
 // installBesideKeepalived installs xdplb with the config that the page shows.
 func (c *cluster) installBesideKeepalived(t *testing.T) {
-	config := configBlock.FindSubmatch(labtest.Must(os.ReadFile("../../docs/migrating.md"))(t))
-	if config == nil {
-		t.Fatal("docs/migrating.md shows no config")
-	}
+	config := labtest.Example(t, "../../docs/migrating.md", "yaml")
 	for _, m := range c.masters {
-		m.write(t, "/root/config.yaml", string(config[1]))
+		m.write(t, "/root/config.yaml", config)
 		c.install(t, m, "--config /root/config.yaml")
 	}
 	c.awaitPassive(t)

@@ -23,6 +23,7 @@ const patience = 3 * time.Minute
 type site struct {
 	lab           *lab.Lab
 	lan           *lab.Switch
+	racks         []*lab.Switch // in place of lan
 	share, volume string
 }
 
@@ -41,17 +42,19 @@ type node struct {
 	pods netip.Prefix
 }
 
-// addNode returns a booted node at 10.0.0.number, on which xdplb is installed from its Debian package.
+// addNode boots one at 10.0.0.number.
 func (s *site) addNode(t *testing.T, name string, number int) *node {
 	nic := s.lan.NIC(fmt.Sprintf("10.0.0.%d/24", number))
 	nic.DefaultOffloads = true
-	n := &node{site: s, Host: labtest.Must(s.lab.AddHost(lab.HostConfig{
-		Name:     name,
-		NICs:     []lab.NICConfig{nic},
-		Gateways: []netip.Addr{netip.MustParseAddr("10.0.0.1")}, // nobody's, but kubeadm wants a default route
-		Volume:   s.volume,
-	}))(t)}
-	n.pods = netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/24", number))
+	gateway := netip.MustParseAddr("10.0.0.1") // nobody's, but kubeadm wants a default route
+	return s.boot(t, lab.HostConfig{Name: name, NICs: []lab.NICConfig{nic}, Gateways: []netip.Addr{gateway}})
+}
+
+// boot returns a running node, on which xdplb is installed from its Debian package.
+func (s *site) boot(t *testing.T, host lab.HostConfig) *node {
+	host.Volume = s.volume
+	n := &node{site: s, Host: labtest.Must(s.lab.AddHost(host))(t)}
+	n.pods = netip.MustParsePrefix(fmt.Sprintf("10.244.%d.0/24", n.Addr().As4()[3]))
 	t.Cleanup(func() {
 		if t.Failed() {
 			n.showLogs(t)

@@ -74,7 +74,7 @@ func (n *neighbour) bfdProblem(now time.Time, status bgp.Status) bgp.Problem {
 		return bgp.Problem{Cause: "it does not offer graceful restart, so the routes end with the agent", Remedy: "turn that on, as a helper, on the router"}
 	case now.Sub(n.bfdLastUp) < bfdPatience || now.Sub(status.Since) < bfdPatience:
 		return bgp.Problem{}
-	case status.Ends.Link != n.Link.Index:
+	case status.Ends.Link != n.Link:
 		return bgp.Problem{Cause: fmt.Sprintf("its BFD does not arrive on %q, where the dataplane is", n.Interface), Remedy: "route it through there, or remove `bfd`"}
 	default:
 		return bgp.Problem{

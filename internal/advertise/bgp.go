@@ -169,7 +169,7 @@ func stopAll(neighbours []*neighbour) {
 // routes leaves out the VIPs of other interfaces, which a router on this one could not send to where they are served.
 func (n *neighbour) routes(drawn []plan.Advertisement) (routes []bgp.Route) {
 	for _, a := range drawn {
-		if n.Multihop || a.Link.Index == n.Link.Index {
+		if n.Multihop || a.Link.Index == n.Link {
 			routes = append(routes, bgp.Route{VIP: a.VIP, Link: a.Link, Preference: a.Preference, Communities: n.Communities})
 		}
 	}
@@ -199,6 +199,8 @@ func (n *neighbour) describe(now time.Time, answered *bfdSessions) admin.BGPSess
 		if problem == (bgp.Problem{}) && session.Established {
 			problem = n.bfdProblem(now, status)
 		}
+	} else if problem == (bgp.Problem{}) && session.Established && session.HoldTime == 0 {
+		problem = bgp.Problem{Cause: "it has no hold time, so it would never notice this node's death", Remedy: "give it one, or use `bfd`"}
 	}
 	session.Problem, session.Remedy = problem.Cause, problem.Remedy
 	return session

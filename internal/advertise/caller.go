@@ -3,6 +3,7 @@ package advertise
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xdplb/xdplb/control/admin"
@@ -15,6 +16,10 @@ import (
 const (
 	firstRetry, slowestRetry = 250 * time.Millisecond, 10 * time.Second
 
+	// wordLifetime is how long the loop's word stands. It repeats that every second unless the agent is starved,
+	// and then another node may have moved the address meanwhile.
+	wordLifetime = 2 * time.Second
+
 	maxErrorSize = 300
 )
 
@@ -22,12 +27,16 @@ const (
 type caller struct {
 	call   Call
 	record func(admin.Event)
+	moved  func() // is called when hasMoved may have changed
 	wake   mailbox.Mailbox[struct{}]
 
 	mutex sync.Mutex
 	// wanted has no state while there is nothing to say. told is what the hook is known to have taken, and is
 	// zero from the start of a call until it succeeds, since one that fails may have had its effect all the same.
 	wanted, told message
+	wantedAt     time.Time
+	// hasMoved says that the hook has brought the address here since this node last was a standby.
+	hasMoved atomic.Bool
 	// A retired caller's hook has left the config, and a stopped one's agent is ending. Neither tries again.
 	retired, stopped bool
 	// current is the call under way, if there is one.
@@ -43,15 +52,18 @@ type attempt struct {
 	cancel context.CancelFunc
 }
 
-func newCaller(call Call, record func(admin.Event)) *caller {
-	return &caller{call: call, record: record, wake: mailbox.New[struct{}]()}
+func newCaller(call Call, record func(admin.Event), moved func()) *caller {
+	return &caller{call: call, record: record, moved: moved, wake: mailbox.New[struct{}]()}
 }
 
 // want never waits for a call.
 func (c *caller) want(next message) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
-	c.retired = false
+	if time.Since(c.wantedAt) >= wordLifetime {
+		c.wake.Put(struct{}{})
+	}
+	c.retired, c.wantedAt = false, time.Now()
 	c.replace(next)
 }
 
@@ -60,6 +72,9 @@ func (c *caller) replace(next message) {
 		return
 	}
 	c.wanted, c.failures = next, 0
+	if next.notice.State == hook.Standby || !next.movesVIP {
+		c.setMoved(false)
+	}
 	c.wake.Put(struct{}{})
 
 	// An old "holder" would take the address from the right node, and an old "standby" keep it waiting.
@@ -101,7 +116,14 @@ func (c *caller) idle() bool {
 
 func (c *caller) owesCall() bool {
 	givenUp := c.failures > 0 && (c.retired || c.stopped)
-	return c.wanted.notice.State != "" && !c.wanted.equal(c.told) && !givenUp
+	stale := c.wanted.claims() && time.Since(c.wantedAt) >= wordLifetime
+	return c.wanted.notice.State != "" && !c.wanted.equal(c.told) && !givenUp && !stale
+}
+
+func (c *caller) setMoved(moved bool) {
+	if c.hasMoved.Swap(moved) != moved {
+		c.moved()
+	}
 }
 
 func (c *caller) run(ctx context.Context) {
@@ -154,6 +176,7 @@ func (c *caller) end(err error, cancelled bool) (pause time.Duration) {
 		c.told, c.mayThinkHolder = ended, state == hook.Holder
 		c.status.State, c.status.Error = string(state), ""
 		c.status.Succeeded++
+		c.setMoved(ended.claims() && c.wanted.notice.State != hook.Standby)
 	case !cancelled:
 		c.status.Error = printable.Line(err.Error(), maxErrorSize)
 		c.status.Failed++

@@ -28,6 +28,8 @@ type Notify struct {
 	call     Call
 	hostname string
 	record   func(admin.Event)
+	board    *agent.Board
+	posted   []netip.Addr // the loop's
 
 	// calls ends only once the agent has stopped, and partingTime has passed.
 	calls    context.Context
@@ -38,8 +40,8 @@ type Notify struct {
 
 // NewNotify returns an advertiser that calls nothing until a plan is Settled. It records each new state that
 // a hook has taken.
-func NewNotify(call Call, hostname string, record func(admin.Event)) *Notify {
-	n := &Notify{call: call, hostname: hostname, record: record, callers: map[netip.Addr]*caller{}}
+func NewNotify(call Call, hostname string, board *agent.Board, record func(admin.Event)) *Notify {
+	n := &Notify{call: call, hostname: hostname, board: board, record: record, callers: map[netip.Addr]*caller{}}
 	n.calls, n.endCalls = context.WithCancel(context.Background())
 	return n
 }
@@ -68,11 +70,25 @@ func (n *Notify) Follow(state *agent.State) {
 			delete(n.callers, vip)
 		}
 	}
+	n.acknowledge(state.Settings.Config.VIPs)
+}
+
+func (n *Notify) acknowledge(vips []config.VIP) {
+	var moved []netip.Addr
+	for _, vip := range vips {
+		if c := n.callers[vip.Address]; c != nil && c.hasMoved.Load() {
+			moved = append(moved, vip.Address)
+		}
+	}
+	if !slices.Equal(moved, n.posted) {
+		n.posted = moved
+		n.board.PostAnnounced(config.AnnounceByNotify, moved)
+	}
 }
 
 func (n *Notify) callerOf(vip netip.Addr) *caller {
 	if n.callers[vip] == nil {
-		c := newCaller(n.call, n.record)
+		c := newCaller(n.call, n.record, func() { n.board.Post(func(*agent.Facts) {}) }) // A new edition comes back to Follow.
 		n.callers[vip] = c
 		n.running.Go(func() { c.run(n.calls) })
 	}
@@ -130,7 +146,7 @@ func (n *Notify) Describe(status *admin.Status) {
 		status.VIPs[i].Notify = &described
 		switch {
 		case described.Error == "":
-		case wanted.movesVIP && wanted.notice.State == hook.Holder:
+		case wanted.claims():
 			status.Warn(fmt.Errorf("%s may not reach this node, its holder, until its notify hook is mended: %s", vip.Address, described.Error))
 		default:
 			status.Warn(fmt.Errorf("the notify hook of %s fails, and is called again until it is mended: %s", vip.Address, described.Error))
@@ -146,5 +162,8 @@ type message struct {
 	movesVIP bool
 	serial   uint64
 }
+
+// claims reports whether it would take the address from any other node.
+func (m message) claims() bool { return m.movesVIP && m.notice.State == hook.Holder }
 
 func (m message) equal(other message) bool { return reflect.DeepEqual(m, other) }

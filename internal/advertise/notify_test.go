@@ -50,7 +50,7 @@ func withNotify(t *testing.T, by config.AnnounceBy, test func(*notifyRig)) {
 				return errors.New("locked")
 			}
 			return nil
-		}, "cp1", func(admin.Event) {})
+		}, "cp1", agent.NewBoard(agent.Facts{}), func(admin.Event) {})
 
 		ctx, cancel := context.WithCancel(t.Context())
 		r.stop = sync.OnceFunc(func() {
@@ -77,7 +77,7 @@ func (r *notifyRig) fail(failing bool) {
 	r.failing = failing
 }
 
-// be follows a plan in which the node is in that state, or in neither, and then lets time pass.
+// be follows a plan in which the node is in that state, or in neither, each second for so long.
 func (r *notifyRig) be(state hook.State, serial uint64, lasting time.Duration) {
 	next := plan.Plan{Settled: true}
 	switch state {
@@ -87,9 +87,14 @@ func (r *notifyRig) be(state hook.State, serial uint64, lasting time.Duration) {
 		next.Standby = []netip.Addr{hookedVIP}
 	}
 	settings := &agent.Settings{Config: config.Config{VIPs: []config.VIP{r.vip}}}
-	r.Follow(&agent.State{Facts: agent.Facts{Settings: settings}, Plan: next})
-	time.Sleep(lasting)
-	synctest.Wait()
+	for {
+		r.Follow(&agent.State{Facts: agent.Facts{Settings: settings}, Plan: next})
+		time.Sleep(min(lasting, time.Second))
+		synctest.Wait()
+		if lasting -= time.Second; lasting <= 0 {
+			return
+		}
+	}
 }
 
 func (r *notifyRig) expect(calls string) {
@@ -142,6 +147,20 @@ func TestFailingHookIsRetriedWithBackoffWhileTheNodeMayCall(t *testing.T) {
 		r.expect("holder@0s holder@1.25s holder@2.75s holder@4.75s holder@1m0s")
 		if status := r.status(); len(status.Warnings) != 0 || *status.VIPs[0].Notify != (admin.Notify{State: "holder", Succeeded: 1, Failed: 4}) {
 			r.t.Errorf("got %q and %+v", status.Warnings, status.VIPs[0].Notify)
+		}
+	})
+}
+
+func TestAStarvedAgentMakesNoCallOnAnOldPlan(t *testing.T) {
+	withNotify(t, config.AnnounceByNotify, func(r *notifyRig) {
+		r.fail(true)
+		r.be(hook.Holder, 1, 0)
+		time.Sleep(time.Minute)
+		r.fail(false)
+		r.be(hook.Holder, 1, 3*time.Second)
+		r.expect("holder@0s holder@1.25s holder@1m0s")
+		if got := r.board.Facts().Announced[hookedVIP]; got != config.AnnounceByNotify {
+			r.t.Errorf("the call that succeeded is acknowledged as %q", got)
 		}
 	})
 }

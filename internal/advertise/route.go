@@ -97,7 +97,10 @@ func (r *Routes) reconcile(wanted []route) error {
 	stale := slices.DeleteFunc(r.kept, func(old route) bool { return slices.Contains(wanted, old) })
 	r.kept = slices.Clone(wanted)
 	for _, old := range stale {
-		if err := old.remove(); err != nil {
+		isOf := func(other route) bool { return other.vip == old.vip }
+		if slices.ContainsFunc(wanted, isOf) && !slices.ContainsFunc(inPlace, isOf) {
+			r.kept = append(r.kept, old) // Its successor could not be added.
+		} else if err := old.remove(); err != nil {
 			r.kept, errs = append(r.kept, old), append(errs, err)
 		}
 	}

@@ -100,8 +100,8 @@ func (b *Board) Post(change func(*Facts)) {
 	b.changed.Put(struct{}{})
 }
 
-// PostAnnounced says which VIPs the advertiser for bgp or route has made known at present: to at least one
-// neighbour, or in the kernel. A drained or stopping member withdraws only once another has said so.
+// PostAnnounced says which VIPs the advertiser for bgp, route or notify has made known at present: to at least one
+// neighbour, in the kernel, or by a call that succeeded. A drained or stopping member withdraws only once another has said so.
 func (b *Board) PostAnnounced(by config.AnnounceBy, vips []netip.Addr) {
 	b.Post(func(facts *Facts) {
 		all := map[netip.Addr]config.AnnounceBy{}

@@ -51,11 +51,11 @@ type Members interface {
 	Beacon()
 }
 
-// An Advertiser draws the VIPs' traffic to this node.
+// An Advertiser draws the VIPs' traffic to this node, from the loop. One that may have to wait is a Follower instead,
+// and tells Board.PostAnnounced what it has made known.
 type Advertiser interface {
 	// Set is called at every step with all that the node should draw, and withdraws the rest. The table, the
 	// routes and the attachments for each are in place. It returns why some VIP is not advertised at present.
-	// An advertiser for bgp or route also tells Board.PostAnnounced what it has made known.
 	Set([]plan.Advertisement) error
 }
 

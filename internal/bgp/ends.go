@@ -32,7 +32,6 @@ type Ends struct {
 	Link table.Ifindex
 }
 
-// locate finds the session's ends, unless other software has one between them.
 func (p Peering) locate(ctx context.Context) (Ends, error) {
 	router, err := p.findRouter(ctx)
 	if err != nil {
@@ -44,8 +43,12 @@ func (p Peering) locate(ctx context.Context) (Ends, error) {
 // Examine returns the Problem that would keep a speaker from dialling, if it can be found without sending anything.
 func (p Peering) Examine(ctx context.Context) error {
 	if p.Address.IsValid() || p.Gateway != "" {
-		if _, err := p.locate(ctx); err != nil {
+		ends, err := p.locate(ctx)
+		if err != nil {
 			return err
+		}
+		if ends.areTaken() {
+			return takenProblem(ends)
 		}
 	}
 	_, err := p.password()
@@ -57,11 +60,11 @@ func (p Peering) findRouter(ctx context.Context) (netip.Addr, error) {
 	case p.Address.IsValid():
 		return p.Address, nil
 	case p.Gateway == "":
-		return meetRouter(ctx, p.Interface, p.Link)
+		return meetRouter(ctx, p)
 	}
 	for _, outside := range table.Faraway() {
 		ruledOut := outside.Is4() && p.Gateway == config.GatewayIPv6 || p.Source.IsValid() && p.Source.Is4() != outside.Is4()
-		if gateway := host.GatewayTo(outside, p.Link.Index); gateway.IsValid() && !ruledOut {
+		if gateway := host.GatewayTo(outside, p.Link); gateway.IsValid() && !ruledOut {
 			return gateway, nil
 		}
 	}
@@ -71,7 +74,7 @@ func (p Peering) findRouter(ctx context.Context) (netip.Addr, error) {
 func (p Peering) endsWith(router netip.Addr) (Ends, error) {
 	var options netlink.RouteGetOptions
 	if !p.Multihop {
-		options.OifIndex = int(p.Link.Index)
+		options.OifIndex = int(p.Link)
 	}
 	routes, err := netlink.RouteGetWithOptions(router.AsSlice(), &options)
 	if err != nil || len(routes) == 0 {
@@ -84,13 +87,14 @@ func (p Peering) endsWith(router netip.Addr) (Ends, error) {
 	if !ends.Local.IsValid() {
 		return Ends{}, Problem{"this node has no address from which to reach " + router.String(), fmt.Sprintf("give %q one", p.Interface)}
 	}
-	if ends.areTaken() {
-		return Ends{}, Problem{
-			fmt.Sprintf("other software on this node, such as its CNI, already peers with it from %s", ends.Local),
-			"let that export the VIP with `announceBy: route`, or give xdplb a `sourceAddress` of its own",
-		}
-	}
 	return ends, nil
+}
+
+func takenProblem(ends Ends) Problem {
+	return Problem{
+		fmt.Sprintf("other software on this node, such as its CNI, already peers with it from %s", ends.Local),
+		"let that export the VIP with `announceBy: route`, or give xdplb a `sourceAddress` of its own",
+	}
 }
 
 // areTaken must be asked before each dial. A router takes a second connection from one address for a restart,

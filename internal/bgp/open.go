@@ -12,6 +12,7 @@ import (
 	wire "github.com/osrg/gobgp/v4/pkg/packet/bgp"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const version = 4
@@ -26,12 +27,12 @@ func familyOf(address netip.Addr) wire.Family {
 	return wire.RF_IPv6_UC
 }
 
-// identifier may be any 32 bits but zero (RFC 6286).
-func (p Peering) identifier() netip.Addr {
-	if p.Link.IPv4.IsValid() {
-		return p.Link.IPv4
+// identifierOn may return any 32 bits but zero (RFC 6286).
+func identifierOn(link table.Link) netip.Addr {
+	if link.IPv4.IsValid() {
+		return link.IPv4
 	}
-	sum := max(crc32.ChecksumIEEE(p.Link.IPv6.AsSlice()), 1)
+	sum := max(crc32.ChecksumIEEE(link.IPv6.AsSlice()), 1)
 	return netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, sum)))
 }
 
@@ -74,7 +75,7 @@ func (p Peering) open(o offer) (*wire.BGPMessage, error) {
 			wire.NewCapLongLivedGracefulRestart(keptLonger))
 	}
 	parameters := []wire.OptionParameterInterface{wire.NewOptionParameterCapability(capabilities)}
-	return wire.NewBGPOpenMessage(twoBytes(p.LocalAS), p.HoldTime, p.identifier(), parameters)
+	return wire.NewBGPOpenMessage(twoBytes(p.LocalAS), p.HoldTime, p.ID, parameters)
 }
 
 // Terms are what the two OPENs come to.
@@ -125,7 +126,7 @@ func (p Peering) agree(o offer, body []byte) (Terms, error) {
 		return Terms{}, &objection{code: badPeerAS, Problem: Problem{fmt.Sprintf("its AS number is %d, and not %d", terms.RemoteAS, p.RemoteAS), "correct `remoteAS`"}}
 	case open.HoldTime == 1 || open.HoldTime == 2:
 		return Terms{}, &objection{code: badHoldTime, Problem: Problem{"its hold time is under 3s, which BGP forbids", "raise it on the router"}}
-	case open.ID.IsUnspecified(), open.ID == p.identifier() && terms.RemoteAS == p.LocalAS:
+	case open.ID.IsUnspecified(), open.ID == p.ID && terms.RemoteAS == p.LocalAS:
 		return Terms{}, &objection{code: badIdentifier, Problem: Problem{fmt.Sprintf("its identifier is %s", open.ID), "give the router an ID of its own"}}
 	default:
 		return terms, nil

@@ -25,7 +25,10 @@ type Peering struct {
 	Multihop bool
 	// Interface and Link are where the neighbour is or, under Multihop, where the first VIP is served.
 	Interface string
-	Link      table.Link
+	Link      table.Ifindex
+	MAC       table.MAC
+	// ID is this node's BGP identifier.
+	ID netip.Addr
 	// Source is zero if the kernel is to choose.
 	Source netip.Addr
 
@@ -114,7 +117,7 @@ func servedSites(cfg config.Config, sites host.Sites) (served []host.Site) {
 }
 
 func (c Choice) at(site host.Site) Choice {
-	c.Interface, c.Link = site.Interface.Name, site.Link
+	c.Interface, c.Link, c.MAC, c.ID = site.Interface.Name, site.Link.Index, site.Link.MAC, identifierOn(site.Link)
 	return c
 }
 

@@ -79,7 +79,7 @@ func explainNotification(c code, p Peering, e Ends) Problem {
 	case badHoldTime:
 		return Problem{fmt.Sprintf("it refuses a hold time of %ds", p.HoldTime), "raise `holdTime`"}
 	case badIdentifier:
-		return Problem{fmt.Sprintf("it refuses this node's identifier, %s", p.identifier()), "give the router and each node an address of its own"}
+		return Problem{fmt.Sprintf("it refuses this node's identifier, %s", p.ID), "give the router and each node an address of its own"}
 	case holdTimerExpired:
 		return Problem{"it heard nothing from this node for the hold time", "look for packet loss, and for an agent that gets no CPU time"}
 	case bfdDown:

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"time"
 
@@ -29,6 +28,7 @@ const (
 // A session is one connection with a router.
 type session struct {
 	conn net.Conn
+	held *holdTimer
 	in   *reader
 	encoder
 
@@ -40,7 +40,8 @@ type session struct {
 
 // establish takes a new connection through the states OpenSent and OpenConfirm (RFC 4271, 8.2.2).
 func establish(ctx context.Context, conn net.Conn, p Peering, local netip.Addr, o offer) (*session, error) {
-	s := &session{conn: conn, in: newReader(conn), encoder: encoder{localAS: p.LocalAS, local: local}}
+	held := &holdTimer{conn: conn, patience: openTime}
+	s := &session{conn: conn, held: held, in: newReader(held), encoder: encoder{localAS: p.LocalAS, local: local}}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := s.send(p.open(o)); err != nil {
@@ -61,27 +62,11 @@ func establish(ctx context.Context, conn net.Conn, p Peering, local netip.Addr, 
 }
 
 func (s *session) expect(wanted messageType, otherwise code) ([]byte, error) {
-	kind, body, err := s.receive(openTime)
+	kind, body, err := s.in.next()
 	if err == nil && kind != wanted {
 		err = malformed(otherwise, byte(kind))
 	}
 	return body, err
-}
-
-// receive waits for ever if it is given no patience.
-func (s *session) receive(patience time.Duration) (messageType, []byte, error) {
-	var deadline time.Time
-	if patience > 0 {
-		deadline = time.Now().Add(patience)
-	}
-	if err := s.conn.SetReadDeadline(deadline); err != nil {
-		return 0, nil, err
-	}
-	kind, body, err := s.in.next()
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		err = &objection{code: holdTimerExpired, Problem: Problem{"it was silent for " + patience.String(), "check that it is up, and the way to it"}}
-	}
-	return kind, body, err
 }
 
 // send takes a message as its maker returns it.
@@ -102,8 +87,9 @@ func (s *session) send(message *wire.BGPMessage, err error) error {
 
 // listen reads an established session to its end, and passes on the router's requests to be told all again.
 func (s *session) listen(refreshes mailbox.Mailbox[struct{}]) error {
+	s.held.patience = s.HoldTime
 	for {
-		switch kind, _, err := s.receive(s.HoldTime); {
+		switch kind, _, err := s.in.next(); {
 		case err != nil:
 			return err
 		case kind == wire.BGP_MSG_OPEN:
@@ -116,31 +102,37 @@ func (s *session) listen(refreshes mailbox.Mailbox[struct{}]) error {
 
 // tell brings the router up to date, or with again repeats what it knows too. It returns why some route is left out.
 func (s *session) tell(wanted Wish, again bool) (leftOut Problem, err error) {
-	var told []Route
+	before := s.told
+	s.told = nil
 	for _, route := range wanted.Routes {
 		hop, problem := s.nextHop(route)
 		if leftOut = cmp.Or(leftOut, problem); problem != (Problem{}) {
 			continue
 		}
-		told = append(told, route)
-		if again || !slices.ContainsFunc(s.told, route.equal) {
-			err = cmp.Or(err, s.send(s.announcement(route, hop)))
+		s.told = append(s.told, route)
+		if again || !slices.ContainsFunc(before, route.equal) {
+			if err := s.send(s.announcement(route, hop)); err != nil {
+				return leftOut, err
+			}
 		}
 	}
-	for _, old := range s.told {
-		if !slices.ContainsFunc(told, func(r Route) bool { return r.VIP == old.VIP }) {
-			err = cmp.Or(err, s.send(s.withdrawal(old.VIP)))
+	for _, old := range before {
+		if !slices.Contains(s.announced(), old.VIP) {
+			if err := s.send(s.withdrawal(old.VIP)); err != nil {
+				return leftOut, err
+			}
 		}
 	}
-	s.told = told
-
-	if wanted.Complete && !s.finished {
-		s.finished = true
-		for _, family := range s.families {
-			err = cmp.Or(err, s.send(wire.NewEndOfRib(family), nil))
+	if !wanted.Complete || s.finished {
+		return leftOut, nil
+	}
+	s.finished = true
+	for _, family := range s.families {
+		if err := s.send(wire.NewEndOfRib(family), nil); err != nil {
+			return leftOut, err
 		}
 	}
-	return leftOut, err
+	return leftOut, nil
 }
 
 func (s *session) announced() (vips []netip.Addr) {

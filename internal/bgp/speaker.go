@@ -17,6 +17,9 @@ import (
 // The pauses between attempts are far shorter than RFC 4271 suggests, since a cluster's API may be waiting.
 const firstRetry, slowestRetry = 125 * time.Millisecond, 2 * time.Second
 
+// floodPause follows a session that was ended for endless input, which would otherwise keep the agent's processor busy.
+const floodPause = 30 * time.Second
+
 // A Wish is what a router should know.
 type Wish struct {
 	Routes []Route
@@ -27,7 +30,7 @@ type Wish struct {
 
 // A Status is how a Speaker stands.
 type Status struct {
-	// Located says that the first search for the Ends has ended. They are zero if it failed, or if other
+	// Located says that a search for the Ends has succeeded. They are the latest found, or zero while other
 	// software has the session between them.
 	Located bool
 	Ends    Ends
@@ -46,8 +49,9 @@ type Speaker struct {
 	peering Peering
 	changed func()
 	wake    mailbox.Mailbox[struct{}]
-	// locate and dial are the host's, but for tests.
+	// These are the host's, but for tests.
 	locate func(context.Context) (Ends, error)
+	taken  func(Ends) bool
 	dial   func(context.Context, Ends) (net.Conn, error)
 
 	// Run's own.
@@ -61,7 +65,7 @@ type Speaker struct {
 
 // NewSpeaker returns one that calls changed, which must not block, whenever its Status may have.
 func NewSpeaker(p Peering, changed func()) *Speaker {
-	return &Speaker{peering: p, changed: changed, wake: mailbox.New[struct{}](), locate: p.locate, dial: p.dial, lastVague: true}
+	return &Speaker{peering: p, changed: changed, wake: mailbox.New[struct{}](), locate: p.locate, taken: Ends.areTaken, dial: p.dial, lastVague: true}
 }
 
 // Want never blocks.
@@ -104,6 +108,9 @@ func (s *Speaker) Run(ctx context.Context) {
 		if since := s.Status().Since; !since.IsZero() && time.Since(since) > slowestRetry {
 			pause = firstRetry
 		}
+		if objected, ok := errors.AsType[*objection](err); ok && objected.code == outOfResources {
+			pause = floodPause
+		}
 		s.noteEnd(err)
 
 		select {
@@ -133,10 +140,14 @@ func (s *Speaker) noteEnd(err error) {
 
 func (s *Speaker) attempt(ctx context.Context) error {
 	ends, err := s.locate(ctx)
-	s.note(func(status *Status) { status.Located, status.Ends = true, ends })
 	if err != nil {
 		return err
 	}
+	if s.taken(ends) {
+		s.note(func(status *Status) { status.Located, status.Ends = true, Ends{} })
+		return takenProblem(ends)
+	}
+	s.note(func(status *Status) { status.Located, status.Ends = true, ends })
 	conn, err := s.dial(ctx, ends)
 	if err != nil {
 		return err

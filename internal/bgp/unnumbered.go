@@ -20,11 +20,11 @@ const meetingTime = 4 * time.Second
 
 // meetRouter returns the link-local address of the router on an unnumbered link. Each end learns the other's
 // from a router advertisement, so this node sends one too.
-func meetRouter(ctx context.Context, name string, link table.Link) (netip.Addr, error) {
-	router, err := exchangeAdvertisements(ctx, &net.Interface{Index: int(link.Index), Name: name}, link.MAC)
+func meetRouter(ctx context.Context, p Peering) (netip.Addr, error) {
+	router, err := exchangeAdvertisements(ctx, &net.Interface{Index: int(p.Link), Name: p.Interface}, p.MAC)
 	if err != nil {
 		return router, Problem{
-			fmt.Sprintf("no router advertises itself on %q (%v)", name, err),
+			fmt.Sprintf("no router advertises itself on %q (%v)", p.Interface, err),
 			"turn on IPv6 there, and router advertisements at the other end; or add the router's link-local `address`",
 		}
 	}

@@ -32,13 +32,21 @@ func (p *process) Set(advertised []plan.Advertisement) error {
 		switch {
 		case a.By.IsRouted():
 			routes[v] = a.Priority
-			if p.entry(v) == nil || !p.kernel.routes[v] && p.kernel.exported[v] == 0 && p.routed {
+			begins := p.wantedRoutes[v] == 0 && p.kernel.exported[v] == 0
+			// Until its next inspection, an agent can't know that other software has detached the programs.
+			if begins && p.kernel.attached && (p.entry(v) == nil || !p.kernel.routes[v] && p.routed) {
 				p.world.fail(fmt.Errorf("%s announces %s before it can serve it", p.name, v))
 			}
-		case a.By == config.AnnounceByNotify && a.Serial != p.asserted[v] && p.talksWith(p.world.router):
+		case a.By == config.AnnounceByNotify && a.Serial != p.asserted[v] && !p.sessionsDown && p.talksWith(p.world.router):
 			p.checkAnnouncement(v)
 			p.asserted[v] = a.Serial
 			p.world.callProvider(p.machine, v)
+			p.noteMoved(v, true)
+		}
+	}
+	for v := range p.world.vips {
+		if entry := p.entry(v); p.world.announceBy[v] == config.AnnounceByNotify && (entry == nil || !entry.Holder) {
+			p.noteMoved(v, false)
 		}
 	}
 	if routes != p.wantedRoutes || routes != p.kernel.exported {
@@ -49,6 +57,16 @@ func (p *process) Set(advertised []plan.Advertisement) error {
 		p.viaNetlink(p.exportRoutes)
 	}
 	return nil
+}
+
+func (p *process) noteMoved(v vip, moved bool) {
+	announced := without(p.facts.Announced, v.address())
+	if moved {
+		announced = with(announced, v.address(), config.AnnounceByNotify)
+	}
+	if len(announced) != len(p.facts.Announced) {
+		p.post(func(facts *agent.Facts) { facts.Announced = announced })
+	}
 }
 
 func (p *process) exportRoutes() {
@@ -157,6 +175,10 @@ func (w *world) simulateAnnouncing(by config.AnnounceBy) {
 		w.run("start %s", m.name)
 	}
 	w.wait(8 * time.Second)
+	// It may have called and died without ever meeting the holder, which only the next reassertion mends.
+	if last := w.providers[0].target; last != nil && last.kernel == nil {
+		w.wait(time.Minute)
+	}
 	w.fail(w.checkDrawn(by))
 }
 

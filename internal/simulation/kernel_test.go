@@ -191,6 +191,7 @@ func (k *kernel) leaveCluster() {
 	for v := range k.world.vips {
 		k.setRoute(v, false)
 	}
+	clear(k.exported[:])
 	k.attached = false
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/xdplb/xdplb/lab/workload"
 )
 
-// A PowerCut is the record of a holder's death under load.
+// A PowerCut is the record of a node's death under load.
 type PowerCut struct {
 	workload.Report
 	At                time.Time
@@ -25,11 +25,22 @@ func (p PowerCut) LastReset() (last time.Duration) {
 }
 
 // CutHolder runs a load from the client, and cuts the power of its VIP's holder part of the way through.
-func (c *Cluster) CutHolder(ctx context.Context, traffic workload.Config, before, after time.Duration) (cut PowerCut, err error) {
+func (c *Cluster) CutHolder(ctx context.Context, traffic workload.Config, before, after time.Duration) (PowerCut, error) {
 	vip := traffic.Target.Addr()
-	if cut.Victim, err = Holder(ctx, vip, c.Nodes...); err != nil {
-		return cut, err
+	holder, err := Holder(ctx, vip, c.Nodes...)
+	if err != nil {
+		return PowerCut{}, err
 	}
+	cut, err := c.CutPower(ctx, holder, traffic, before, after)
+	if err == nil {
+		cut.Successor, err = Holder(ctx, vip, c.Except(holder)...)
+	}
+	return cut, err
+}
+
+// CutPower is CutHolder for any node, and names no Successor.
+func (c *Cluster) CutPower(ctx context.Context, victim *Node, traffic workload.Config, before, after time.Duration) (PowerCut, error) {
+	cut := PowerCut{Victim: victim}
 	load, err := workload.Start(c.Client, traffic)
 	if err != nil {
 		return cut, err
@@ -38,9 +49,6 @@ func (c *Cluster) CutHolder(ctx context.Context, traffic workload.Config, before
 	if err = Sleep(ctx, before); err == nil {
 		cut.At = time.Now()
 		err = errors.Join(cut.Victim.PowerOff(), Sleep(ctx, after))
-	}
-	if err == nil {
-		cut.Successor, err = Holder(ctx, vip, c.Except(cut.Victim)...)
 	}
 	report, stopErr := load.Stop()
 	cut.Report = report

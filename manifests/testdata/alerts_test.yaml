@@ -61,6 +61,42 @@ tests:
           - exp_labels: {severity: warning, instance: cp1, vip: 10.9.0.10}
             exp_annotations: {summary: "The notify hook of 10.9.0.10 fails on cp1. `xdplb status` there says why."}
 
+  - name: one session is down, one flaps and lacks BFD, and no router takes the route
+    interval: 1m
+    input_series:
+      - {series: 'xdplb_bgp_session_up{instance="cp1", neighbor="gateway"}', values: 1 0x5}
+      - {series: 'xdplb_bfd_session_up{instance="cp1", neighbor="gateway"}', values: 1 0x5}
+      - {series: 'xdplb_bgp_session_up{instance="cp2", neighbor="gateway"}', values: 1x6}
+      - {series: 'xdplb_bfd_session_up{instance="cp2", neighbor="gateway"}', values: 1 0x5}
+      - {series: 'xdplb_bgp_session_drops_total{instance="cp2", neighbor="gateway"}', values: 0 0 0 5 5}
+      - {series: 'xdplb_unrouted{instance="cp1", vip="10.9.0.10"}', values: 1x6}
+      - {series: 'xdplb_unrouted{instance="cp2", vip="10.9.0.10"}', values: 0 0 1x4}
+    alert_rule_test:
+      - {alertname: XdplbBGPSessionDown, eval_time: 2m}
+      - {alertname: XdplbBGPSessionFlapping, eval_time: 2m}
+      - {alertname: XdplbBFDDown, eval_time: 2m}
+      - {alertname: XdplbUnrouted, eval_time: 2m}
+      - alertname: XdplbBGPSessionDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp1, neighbor: gateway}
+            exp_annotations: {summary: "cp1 has no session with its BGP neighbour gateway. `xdplb status` there says why."}
+      - alertname: XdplbBGPSessionFlapping
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp2, neighbor: gateway}
+            exp_annotations: {summary: "The session of cp2 with gateway keeps ending. Look for packet loss, or slow BFD down."}
+      - alertname: XdplbBFDDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: cp2, neighbor: gateway}
+            exp_annotations: {summary: "gateway does not follow cp2 by BFD, and would be slow to notice its death."}
+      - alertname: XdplbUnrouted
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, vip: 10.9.0.10}
+            exp_annotations: {summary: "The routers ignore the announcements of 10.9.0.10. Check their filters."}
+
   - name: an agent stays away for longer than a restart
     interval: 1m
     input_series:
