@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -68,12 +69,14 @@ func NewSpeaker(p Peering, changed func()) *Speaker {
 	return &Speaker{peering: p, changed: changed, wake: mailbox.New[struct{}](), locate: p.locate, taken: Ends.areTaken, dial: p.dial, lastVague: true}
 }
 
-// Want never blocks.
+// Want never blocks, and does nothing if the wish is the last one.
 func (s *Speaker) Want(wish Wish) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	s.wish = wish
-	s.wake.Put(struct{}{})
+	if wish.Complete != s.wish.Complete || !slices.EqualFunc(wish.Routes, s.wish.Routes, Route.equal) {
+		s.wish = wish
+		s.wake.Put(struct{}{})
+	}
 }
 
 func (s *Speaker) wanted() Wish {

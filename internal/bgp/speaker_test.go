@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,9 +44,10 @@ func framed(kind byte, body ...byte) []byte {
 // A router is the other end of a speaker's first connection. It refuses any further one.
 type router struct {
 	*Speaker
-	t    *testing.T
-	conn net.Conn
-	stop func()
+	t       *testing.T
+	conn    net.Conn
+	stop    func()
+	changes atomic.Int64
 
 	mutex sync.Mutex
 	heard []wire.BGPBody
@@ -55,7 +57,8 @@ func withRouter(t *testing.T, p Peering, test func(*router)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		near, far := net.Pipe()
-		r := &router{Speaker: NewSpeaker(p, func() {}), t: t, conn: far}
+		r := &router{t: t, conn: far}
+		r.Speaker = NewSpeaker(p, func() { r.changes.Add(1) })
 		r.locate = func(context.Context) (Ends, error) { return ownEnds, nil }
 		r.taken = func(Ends) bool { return false }
 		r.dial = func(ctx context.Context, _ Ends) (conn net.Conn, err error) {
@@ -280,6 +283,20 @@ func TestOnlyUnderGracefulRestartDoRoutesOutlastAStop(t *testing.T) {
 			})
 		})
 	}
+}
+
+// The advertiser answers each change with its wish, so the two could keep each other busy.
+func TestTheSameWishAgainChangesNothing(t *testing.T) {
+	withRouter(t, peering, func(r *router) {
+		r.Want(Wish{Routes: []Route{route}, Complete: true})
+		r.say(plainOpen, keepalive)
+		before := r.changes.Load()
+		r.Want(Wish{Routes: []Route{route}, Complete: true})
+		synctest.Wait()
+		if r.changes.Load() != before {
+			t.Error("the speaker told of a change")
+		}
+	})
 }
 
 func TestTheRoutersOwnTextIsNeverShown(t *testing.T) {
