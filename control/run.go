@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"runtime/debug"
+	"time"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -72,7 +73,7 @@ func Run(ctx context.Context, options Options) error {
 
 	// Loading the programs leaves about 10 MiB of the kernel's type information, which an idle agent would be slow to collect.
 	debug.FreeOSMemory()
-
+	defer time.AfterFunc(startupTime, shedStartup).Stop()
 	n.Log.Info("agent started", zap.String("version", version.String()), zap.String("role", string(settings.Config.Role)), zap.Bool("adopted", n.adopted))
 	if err := runTogether(ctx, func(ctx context.Context) error { return n.loop.Run(ctx, started) }, parts); err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-// Nearly all of the binary is in an agent's RSS. Once anything can call a method by a name that is
+// Most of the binary is in an agent's RSS. Once anything can call a method by a name that is
 // computed, as text/template does, the linker keeps every exported method: almost 3 MiB.
 func TestBinaryHasNoUnusedMethods(t *testing.T) {
 	t.Parallel()

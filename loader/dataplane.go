@@ -58,7 +58,7 @@ func Create() (*Dataplane, error) {
 }
 
 func newDataplane() (*Dataplane, error) {
-	spec, err := loadBpf()
+	spec, err := loadSpec()
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ func Rehearse() error {
 	}
 	defer d.Close()
 
-	spec, err := loadBpf()
+	spec, err := loadSpec()
 	if err != nil {
 		return err
 	}

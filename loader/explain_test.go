@@ -19,7 +19,7 @@ func TestLoadErrorsNameCauseAndRemedy(t *testing.T) {
 
 // The verifier refuses with EACCES, which must not be taken for a lack of privileges.
 func TestVerifierRefusalIsQuoted(t *testing.T) {
-	d, spec := create(t), must(loadBpf())
+	d, spec := create(t), must(loadSpec())
 	spec.Programs[bpfProgXdplbXdp] = &ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: asm.Instructions{asm.Return()}}
 	_, err := d.loadProgramOf(spec, variant{name: bpfProgXdplbXdp})
 	expectError(t, err, "load program xdplb_xdp: the kernel's verifier refused it; report this")

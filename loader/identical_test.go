@@ -53,7 +53,7 @@ func TestXDPProgramThatDiffersInAnyWayIsNotIdentical(t *testing.T) {
 	for name, alter := range alterations {
 		t.Run(name, func(t *testing.T) {
 			attached := n.interfaces[n.ifindex]
-			other := build{n.Dataplane, must(loadBpf()), attached.variantOf(bpfProgXdplbXdp, Native, attached.entry)}
+			other := build{n.Dataplane, must(loadSpec()), attached.variantOf(bpfProgXdplbXdp, Native, attached.entry)}
 			alter(t, &other)
 			program := must(other.dataplane.loadProgramOf(other.spec, other.variant))
 			defer program.Close()

@@ -17,7 +17,7 @@ import (
 
 var recordRelease = flag.Bool("record", false, "rewrite schema_released.json from the last release")
 
-func currentSchema() schema { return must(schemaOf(must(loadBpf()), currentLayout)) }
+func currentSchema() schema { return must(schemaOf(must(loadSpec()), currentLayout)) }
 
 func TestReleasedSchemaIsTheReleasesOwn(t *testing.T) {
 	spec := must(ebpf.LoadCollectionSpec(lastrelease.Path(t, "loader/bpf_bpfel.o")))

@@ -14,7 +14,7 @@ func TestEveryProgramPassesTheVerifier(t *testing.T) {
 	}
 	defer d.Close()
 
-	for name := range must(loadBpf()).Programs {
+	for name := range must(loadSpec()).Programs {
 		program, err := d.loadProgram(variant{name: name})
 		if err != nil {
 			t.Error(err)

@@ -54,7 +54,7 @@ func (c *programCache) wholeSpec() (spec *ebpf.CollectionSpec, err error) {
 	defer c.mutex.Unlock()
 	spec = c.spec.Value()
 	if spec == nil {
-		spec, err = loadBpf()
+		spec, err = loadSpec()
 		c.spec = weak.Make(spec)
 	}
 	return spec, err
