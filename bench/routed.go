@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -21,8 +20,7 @@ const (
 
 // runRouted cuts the power of one of three masters that announce by BGP, and then watches three idle ones.
 func runRouted(ctx context.Context, s *session) error {
-	if errors.Join(fleet.FRR.Installed(), fleet.BIRD.Installed()) != nil {
-		s.progress("not measured: install frr and bird2")
+	if !s.have(frrTool, birdTool) {
 		return nil
 	}
 	err := s.cutInTurn(ctx, []failoverSetup{

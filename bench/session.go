@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
@@ -61,14 +62,16 @@ func (s *session) repeat(ctx context.Context, full int, round func(number int) e
 }
 
 // A tool is another program, and the Debian package that has it.
-type tool struct{ program, debianPackage string }
+type tool struct{ program, debianPackage, versionFlag string }
 
 var (
-	haproxyTool    = tool{"haproxy", "haproxy"}
-	keepalivedTool = tool{"keepalived", "keepalived"}
-	nftTool        = tool{"nft", "nftables"}
-	iperfTool      = tool{"iperf3", "iperf3"}
-	wrkTool        = tool{"wrk", "wrk"}
+	haproxyTool    = tool{"haproxy", "haproxy", "-v"}
+	keepalivedTool = tool{"keepalived", "keepalived", "-v"}
+	nftTool        = tool{"nft", "nftables", "-v"}
+	iperfTool      = tool{"iperf3", "iperf3", "-v"}
+	frrTool        = tool{"/usr/lib/frr/bgpd", "frr", "-v"}
+	birdTool       = tool{"bird", "bird2", "--version"}
+	wrkTool        = tool{"wrk", "wrk", "-v"}
 )
 
 var versionPattern = regexp.MustCompile(`\d+\.\d+(\.\d+)?`)
@@ -78,12 +81,12 @@ func (s *session) have(tools ...tool) bool {
 	all := true
 	for _, t := range tools {
 		if _, err := exec.LookPath(t.program); err != nil {
-			s.lack(t.program, "install the package "+t.debianPackage)
+			s.lack(filepath.Base(t.program), "install the package "+t.debianPackage)
 			all = false
 			continue
 		}
-		text, _ := exec.Command(t.program, "-v").CombinedOutput() // wrk fails after giving its version.
-		s.Peers[t.program] = string(versionPattern.Find(text))
+		text, _ := exec.Command(t.program, t.versionFlag).CombinedOutput() // wrk fails after giving its version.
+		s.Peers[filepath.Base(t.program)] = string(versionPattern.Find(text))
 	}
 	return all
 }

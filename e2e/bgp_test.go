@@ -23,19 +23,19 @@ const (
 )
 
 // startBGPSite returns three racks that serve both VIPs.
-func startBGPSite(t *testing.T, suite fleet.Suite, neighbor string, bfd time.Duration) (site, *fleet.Routing) {
+func startBGPSite(t *testing.T, suite fleet.Suite, neighbor string, bfd time.Duration) site {
 	t.Helper()
 	s := newSite(t, bgpConfig(neighbor), false, 1, 2, 3)
-	routing := s.runRouter(suite, s.router(), fleet.BGPRouter{BFD: bfd, Peers: peersAt(s.Nodes...)})
+	s.runRouter(suite, s.router(), fleet.BGPRouter{BFD: bfd, Peers: peersAt(s.Nodes...)})
 	s.launch(s.Nodes...)
 	s.awaitSessions(s.Nodes...)
 	s.awaitNextHops(s.Nodes...)
-	return s, routing
+	return s
 }
 
 func TestUnderBGPUpkeepLosesNothing(t *testing.T) {
 	forEachSuite(t, func(t *testing.T, suite fleet.Suite) {
-		s, _ := startBGPSite(t, suite, withCalmBFD, calmBFD)
+		s := startBGPSite(t, suite, withCalmBFD, calmBFD)
 		streams := []*stream{s.streamFrom(s.Client, apiOn(fleet.RoutedVIP)), s.streamFrom(s.Client, apiOn(fleet.RoutedVIP6))}
 		s.expectSessionsOn(s.Nodes, streams...)
 		streams[0].expectTrueAddresses(apiOn(fleet.RoutedVIP))
@@ -66,7 +66,7 @@ func TestUnderBGPUpkeepLosesNothing(t *testing.T) {
 
 func TestWithBFDARouteOutlastsTheAgentAndNotTheKernel(t *testing.T) {
 	forEachSuite(t, func(t *testing.T, suite fleet.Suite) {
-		s, _ := startBGPSite(t, suite, withCalmBFD, calmBFD)
+		s := startBGPSite(t, suite, withCalmBFD, calmBFD)
 		stream := s.streamFrom(s.Client, apiOn(fleet.RoutedVIP))
 		each := func(do func(*fleet.Node) error) {
 			for _, node := range s.Nodes {
@@ -107,7 +107,7 @@ func TestUnderBGPADeathBreaksOnlyItsOwnConnections(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				s, _ := startBGPSite(t, suite, row.neighbor, row.bfd)
+				s := startBGPSite(t, suite, row.neighbor, row.bfd)
 				victim, dying := s.Nodes[0], s.streamFrom(s.Client, apiOn(fleet.RoutedVIP))
 				dying.tolerance += row.detection
 				s.expectSessionsOn(s.Nodes, dying)

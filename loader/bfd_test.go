@@ -133,7 +133,7 @@ func TestBFDSessionComesUpAndOutlastsItsAgent(t *testing.T) {
 }
 
 func TestBFDFollowsTheStateMachine(t *testing.T) {
-	everyBFD(t, func(t *testing.T, b *bfdRig) {
+	everyBFD(t, func(_ *testing.T, b *bfdRig) {
 		// The diagram in RFC 5880, 6.2, by this end's state and then the router's.
 		for own, next := range map[layers.BFDState][4]layers.BFDState{
 			bfdDown: {bfdAdminDown: bfdDown, bfdDown: bfdInit, bfdInit: bfdUp, bfdUp: bfdDown},

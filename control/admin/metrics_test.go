@@ -65,7 +65,7 @@ func exampleAgent() *stillAgent {
 			{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}, Notify: &Notify{Error: "locked", Succeeded: 31, Failed: 32}},
 			{VIPView: plan.VIPView{Address: netip.MustParseAddr("10.9.0.10"), AnnounceBy: config.AnnounceByBGP, Unrouted: true}},
 		},
-		BGP: []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
+		BGP:     []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
 		Reloads: Reloads{Applied: 7, Refused: 8, Error: "a typo"},
 		Counters: loader.Counters{
 			Reasons:  map[loader.Reason]uint64{"accepted": 11, "miss_no_socket": 12, "drop_suspect": 13, "refused": 14, "reset": 15},

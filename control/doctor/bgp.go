@@ -16,7 +16,7 @@ func (e *exam) checkBGP(ctx context.Context) []Finding {
 	}
 	choices := bgp.Choose(e.config, e.network, e.sites)
 	if bgp.Speaks(e.config) && len(choices) == 0 && len(e.sites) > 0 {
-		return []Finding{topic{check: BGP}.problem("%s", bgp.NoNeighbour.Cause).remedy(bgp.NoNeighbour.Remedy)}
+		return []Finding{topic{check: BGP}.problem("%s", bgp.ErrNoNeighbour.Cause).remedy(bgp.ErrNoNeighbour.Remedy)}
 	}
 	return inParallel(choices, func(choice bgp.Choice) Finding {
 		about, obstacle := topic{BGP, choice.Name}, choice.Obstacle

@@ -90,6 +90,7 @@ var fullCut = []suite{
 			"TestDumpListsSteeredSockets",
 			"TestEchoIsAnsweredWithAValidChecksum",
 			"TestOtherDatagramsAreNotAnswered",
+			"TestBFDSessionComesUpAndOutlastsItsAgent",
 			"TestOnlyFreshEchoRepliesAreRecorded",
 			"TestBeaconNamesAnHeirOnlyWithoutAnAgent",
 			"TestOnlyTheHolderAnswersNeighbours",

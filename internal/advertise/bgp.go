@@ -94,7 +94,7 @@ func (b *BGP) pass(now time.Time, state *agent.State) {
 	complete := len(drawn) == len(bgp.VIPs(cfg)) || now.Sub(b.firstSettled) >= startingTime
 	problem := b.bfd.follow(b.neighbours)
 	if bgp.Speaks(cfg) && len(b.neighbours) == 0 && len(state.Sites) > 0 {
-		problem = bgp.NoNeighbour
+		problem = bgp.ErrNoNeighbour
 	}
 
 	var sessions []admin.BGPSession

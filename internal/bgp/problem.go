@@ -11,14 +11,14 @@ import (
 )
 
 // A Problem is why a neighbour is not told all that it should be, in words for the operator. The zero value is none.
-type Problem struct {
+type Problem struct { //nolint:errname // It is more often a field of a status than an error.
 	Cause, Remedy string
 }
 
 func (p Problem) Error() string { return p.Cause + ": " + p.Remedy }
 
-// NoNeighbour is the problem of a node that Speaks, and to which none of the config's neighbours applies.
-var NoNeighbour = Problem{
+// ErrNoNeighbour is the problem of a node that Speaks, and to which none of the config's neighbours applies.
+var ErrNoNeighbour = Problem{
 	"none of the BGP neighbours is on this node's subnets, so it announces nothing",
 	"list its router, or `address: gateway`; for a distant one set `multihop: true`",
 }

@@ -84,7 +84,6 @@ func newRequest(ctx context.Context, hook config.Notify, notice Notice) (*http.R
 	return request, nil
 }
 
-// authorities returns nil where crypto/tls can find the host's by itself.
 func (h Host) authorities(caFile string) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if caFile != "" {
@@ -98,7 +97,7 @@ func (h Host) authorities(caFile string) (*x509.CertPool, error) {
 		return pool, nil
 	}
 	if h.Root == "" {
-		return nil, nil
+		return x509.SystemCertPool()
 	}
 	for _, bundle := range authorityBundles {
 		if content, err := readFile(h.open, bundle); err == nil && pool.AppendCertsFromPEM(content) {
