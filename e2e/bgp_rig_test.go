@@ -119,13 +119,22 @@ func (s site) expectNextHopsThroughout(nodes []*fleet.Node, action func()) {
 }
 
 // awaitSessions waits until all of each node's are established and without a problem, with BFD up if they have it.
+// FRR begins a neighbour's BFD anew when its first BGP session comes up, and the node learns that only from the next packet.
 func (s site) awaitSessions(nodes ...*fleet.Node) {
 	s.t.Helper()
 	for _, node := range nodes {
+		answeredBefore := map[time.Time]uint64{} // by the start of a session
+		isUnsure := func(b admin.BGPSession) bool {
+			if !b.Established || b.BFD == nil {
+				return !b.Established
+			}
+			if _, seen := answeredBefore[b.Since.UTC()]; !seen {
+				answeredBefore[b.Since.UTC()] = b.BFD.Answered
+			}
+			return b.BFD.State != loader.BFDUp || b.BFD.Answered < answeredBefore[b.Since.UTC()]+2
+		}
 		s.awaitStatus(node, "its BGP sessions as up", func(status admin.Status) bool {
-			return len(status.BGP) > 0 && !slices.ContainsFunc(status.BGP, func(b admin.BGPSession) bool {
-				return !b.Established || b.Problem != "" || b.BFD != nil && b.BFD.State != loader.BFDUp
-			})
+			return len(status.BGP) > 0 && !slices.ContainsFunc(status.BGP, func(b admin.BGPSession) bool { return isUnsure(b) || b.Problem != "" })
 		})
 	}
 }
