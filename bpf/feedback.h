@@ -39,6 +39,9 @@ enum reason {
 	REASON_DROP_TUNNEL_FORGED, // Its tag is not that of any key here.
 	REASON_DROP_TUNNEL_REPLAYED,
 	REASON_DROP_TUNNEL_MALFORMED, // It is cut short, or holds something that the tunnel is not for.
+
+	REASON_HINTED,	    // A later packet was tried first where its flow was last found.
+	REASON_PASSED_OVER, // A SYN left out a backend that has more than its share.
 	MAX_REASONS = 64,
 };
 

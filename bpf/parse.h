@@ -51,9 +51,9 @@ struct flow {
 	struct tcphdr *tcp; // NULL for an ICMP error about the flow.
 };
 
-static __always_inline __u32 slot_of(const struct flow *flow)
+static __always_inline __u64 hash_of(const struct flow *flow)
 {
-	return flow_slot(fold_address(flow->client, flow->family), flow->client_port,
+	return flow_hash(fold_address(flow->client, flow->family), flow->client_port,
 			 fold_address(flow->vip, flow->family), flow->port);
 }
 

@@ -4,6 +4,7 @@
 // but here the offsets are fixed, one lookup finds all that is needed, and no rare case takes a register.
 #pragma once
 
+#include "hints.h"
 #include "parse.h"
 
 // Finds a client's segment that is no fragment, and has no IP options or extension headers.
@@ -49,14 +50,16 @@ static __always_inline enum verdict shortcut_ip(const struct packet *packet, enu
 	if (lane->link != this_link || !is_mac_of(&ethernet->destination, &lane->self))
 		return UNDECIDED;
 
-	__u64 slot = slot_of(&flow);
-	barrier_var(slot); // Hashing now frees the registers that the lookups would spill.
+	__u64 hash = hash_of(&flow);
+	barrier_var(hash); // Hashing now frees the registers that the lookups would spill.
+	if (may_have_hint(hash))
+		return UNDECIDED;
 
 	const struct row_set *set = find_row_set(&lane->row_set);
 	if (!set)
 		return UNDECIDED;
 
-	const __u32 node = set->rows[slot] % MAX_NODES;
+	const __u32 node = set->rows[slot_in(hash)] % MAX_NODES;
 	const struct lane_node *choice = &lane->nodes[node];
 	flow.syn = is_syn(flow.tcp); // Read again, which is cheaper than a spill.
 	const enum lane_way way = flow.syn ? choice->ready : choice->live;

@@ -77,8 +77,10 @@ struct service {
 	bool translating; // There may be NAT flows.
 	bool redirected;  // The backend has no listener here: netfilter takes its connections elsewhere.
 	bool local_first; // This node keeps what it can serve, wherever the row has it.
-	__u8 reserved[2];
+	bool overflows;	  // It has more backends than a row holds; see steps.h.
+	bool passing;	  // SYNs may pass over a backend; see passes.h.
 	__u8 roles[MAX_NODES];
+	__u16 weights[MAX_NODES];    // What the rows were made from, or zero for the default. No program reads them.
 	__be16 nat_ports[MAX_NODES]; // Where a backend under NAT listens, at its station's address.
 	struct endpoint target;	     // This node's listener.
 	__u32 peer_count;
@@ -108,7 +110,8 @@ struct lane {
 	__u32 row_set;
 	// Only the MAC is set.
 	struct lane_node self;
-	// A closed entry sends the packet the long way: this node's, and all of a translating or local_first service.
+	// A closed entry sends the packet the long way: this node's, all of a translating or local_first service, and
+	// the SYNs of a passing one.
 	struct lane_node nodes[MAX_NODES];
 };
 

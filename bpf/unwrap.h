@@ -92,17 +92,18 @@ static __always_inline enum verdict open_envelope(struct packet *packet)
 	return packet->ethernet->protocol == bpf_htons(ETH_P_IP) ? open_over(packet, IPV4) : open_over(packet, IPV6);
 }
 
-// A miss counts only from the node that the row has at its step. The walk knows that one by its station's MAC.
+// Members behind one router share a MAC, so this tells the walk which of them a miss came from.
 static __always_inline enum verdict admit_miss(const struct packet *packet, const struct datagram *datagram,
 					       const struct flow *flow, const struct vip *vip,
 					       const struct service *service)
 {
-	const struct station *station = &vip->stations[node_at(row_of(service, flow), datagram->ttl & MARK_STEP)];
+	const __u32 expected = node_at(row_of(service, hash_of(flow)), datagram->ttl & MARK_STEP);
 	const struct tunnel_end *end = element(&tunnel_ends, 0);
+	const __u32 sender = end ? node_with_address(vip, &end->address, expected) : 0;
 
-	if (!end || !address_is(&station->address, end->address.word, IPV6))
+	if (!sender)
 		return counted(DROP, REASON_DROP_STALE_MISS);
-	packet->ethernet->source = station->mac;
+	packet->ethernet->source = mac_standing_for(sender);
 	return UNDECIDED;
 }
 

@@ -2,65 +2,18 @@
 // The try and miss walk. The node that a client's packet reaches tries the backends of its row in
 // order, by its own table alone; a backend takes the packet or sends it back as a miss.
 //
-// A walk has up to two passes, and so 16 steps. The first looks for a Ready listener or a live
-// connection. The second settles for less: any listener, a closed connection, a Suspect node. The
-// step travels in the mark and only grows, so no packet can loop.
+// A walk has up to two passes. The first looks for a Ready listener or a live connection. The second
+// settles for less: any listener, a closed connection, a Suspect node. The step travels in the mark.
+// With the node that a miss comes from it only grows, so no packet can loop.
 #pragma once
 
 #include "condemned.h"
+#include "course.h"
 #include "nat.h"
 #include "ownership.h"
+#include "senders.h"
 #include "sightings.h"
 #include "walked.h"
-
-// One bit for each step of a walk, the first step lowest.
-typedef __u32 steps_t;
-
-enum { FIRST_PASS_STEPS = (1 << ROW_LENGTH) - 1 };
-
-static __always_inline __u64 row_of(const struct service *service, const struct flow *flow)
-{
-	const struct row_set *set = find_row_set(&service->row_set);
-
-	return set ? set->rows[slot_of(flow)] : 0;
-}
-
-static __always_inline enum role first_role(bool syn)
-{
-	return syn ? ROLE_READY : ROLE_LIVE;
-}
-
-static __always_inline __u32 node_at(__u64 row, __u32 step)
-{
-	return (row >> step % ROW_LENGTH * 8) % MAX_NODES;
-}
-
-static __always_inline __u32 first_step(steps_t steps)
-{
-	return __builtin_popcount((steps & -steps) - 1);
-}
-
-static __always_inline steps_t without_first_step(steps_t steps)
-{
-	return steps & (steps - 1);
-}
-
-// The steps whose backends have the role that this kind of packet asks for. It has no branches,
-// which would multiply the verifier's work by the length of the row.
-static __always_inline steps_t eligible_steps(const struct service *service, __u64 row, bool syn)
-{
-	const __u32 shift = __builtin_ctz(first_role(syn));
-	steps_t steps = 0;
-
-	_Static_assert(ROLE_FALLBACK == ROLE_READY << 1 && ROLE_MAY_OWN == ROLE_LIVE << 1, "roles come in pairs");
-#pragma unroll
-	for (__u32 position = 0; position < ROW_LENGTH; position++) {
-		__u32 roles = service->roles[node_at(row, position)] >> shift;
-
-		steps |= (roles & 1) << position | (roles & 2) << (position + ROW_LENGTH - 1);
-	}
-	return steps;
-}
 
 static __always_inline bool suffices(enum stake stake, __u32 step)
 {
@@ -93,37 +46,10 @@ static __always_inline enum verdict send_try(const struct packet *packet, const 
 	return transmit_to(packet, vip->stations[node].mac);
 }
 
-// Counts a frame with a mark for its TTL, unless a member sent it. It is a global function, which the
-// verifier checks once instead of at each call.
-__noinline int count_if_from_client(__u32 vip_index, __u32 sender_head, __u16 sender_tail)
-{
-	const struct table *table = current_table();
-	const struct mac sender = {{sender_head, sender_head >> 16, sender_tail}};
-
-	if (!table)
-		return 0;
-	// Node 0 has no MAC, nor has what came out of the tunnel.
-	for (__u32 node = 0; node < MAX_NODES; node++)
-		if (mac_equal(&sender, &table->vips[vip_index % MAX_VIPS].stations[node].mac))
-			return 0;
-	count(REASON_RESERVED_TTL);
-	return 0;
-}
-
-// For a marked packet that this node turns away. A member's path probes come before it is known.
-static __always_inline void note_reserved_ttl(const struct packet *packet, const struct datagram *datagram,
-					      __u32 vip_index)
-{
-	const struct mac *sender = &packet->ethernet->source;
-
-	if (!is_from_prober(datagram))
-		count_if_from_client(vip_index, *(const __u32 *)sender, sender->word[2]);
-}
-
 static __always_inline enum verdict drop_marked(const struct packet *packet, const struct datagram *datagram,
-						__u32 vip_index, enum reason reason)
+						const struct vip *vip, enum reason reason)
 {
-	note_reserved_ttl(packet, datagram, vip_index);
+	note_reserved_ttl(packet, datagram, vip);
 	return counted(DROP, reason);
 }
 
@@ -135,7 +61,8 @@ static __always_inline enum verdict send_back(const struct packet *packet, const
 }
 
 static __always_inline enum verdict answer_try(const struct packet *packet, const struct datagram *datagram,
-					       const struct flow *flow, const struct service *service, __u32 vip_index)
+					       const struct flow *flow, const struct vip *vip,
+					       const struct service *service)
 {
 	enum stake stake = stake_in(packet, datagram, flow, service);
 
@@ -145,7 +72,7 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 
 	count(miss_reason(flow, stake));
-	note_reserved_ttl(packet, datagram, vip_index);
+	note_reserved_ttl(packet, datagram, vip);
 	return send_back(packet, datagram);
 }
 
@@ -156,12 +83,12 @@ static __always_inline enum verdict leave_to_reset(const struct datagram *datagr
 }
 
 // Nobody took the packet. This node's own stack refuses or resets it, unless it is worth waiting.
-// A SYN has no owner to wait for, only a Suspect backend that might have taken it.
+// A SYN has no owner to wait for, only a Suspect backend that might have taken it, as one in a tail may be.
 static __always_inline enum verdict give_up(const struct datagram *datagram, const struct flow *flow,
 					    const struct service *service, __u64 row)
 {
 	const steps_t owners = eligible_steps(service, row, false);
-	const bool has_suspect = owners >> ROW_LENGTH & ~owners;
+	const bool has_suspect = (owners >> ROW_LENGTH & ~owners) | service->overflows;
 
 	if (service->patient && (!flow->syn || has_suspect))
 		return counted(DROP, REASON_DROP_SUSPECT);
@@ -173,20 +100,23 @@ static __always_inline enum verdict give_up(const struct datagram *datagram, con
 	return leave_to_reset(datagram);
 }
 
-// Goes on with the given steps. Those at this node itself need no trip over the wire.
+// Goes on with the course. Its steps at this node itself need no trip over the wire.
 static __always_inline enum verdict walk(const struct packet *packet, const struct datagram *datagram,
 					 const struct flow *flow, const struct vip *vip, const struct service *service,
-					 __u64 row, steps_t steps)
+					 const struct course *course)
 {
+	const __u64 row = course->row;
 	const __u32 self = packet->table->self;
+	steps_t steps = course->steps;
 	const bool own_turn = !steps || node_at(row, first_step(steps)) == self;
 
-	if (own_turn || (service->local_first && !is_marked(datagram))) {
+	if (own_turn || course->own_first) {
 		enum stake stake = stake_in(packet, datagram, flow, service);
 		// Past the end of the row any stake will do: this node may listen before its agent knows.
 		const __u32 step = steps ? first_step(steps) : MARK_SECOND_PASS;
 		bool mine = suffices(stake, own_turn ? step : 0);
 
+		amend_own_hint(course, datagram->ttl, mine, suffices(stake, 0));
 		if (!mine && own_turn) {
 			steps = without_first_step(steps);
 			if (!steps || node_at(row, first_step(steps)) == self) {
@@ -207,27 +137,16 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 		return give_up(datagram, flow, service, row);
 
 	const __u32 step = first_step(steps), node = node_at(row, step);
-	if (!flow->syn || !(service->roles[node] & ROLE_NAT))
+	if (!flow->syn || !(service->roles[node] & ROLE_NAT)) {
+		leave_hint(course, service, node, step);
 		return send_try(packet, datagram, flow, vip, service, node, step);
+	}
 	if (is_marked(datagram))
 		return counted(DROP, REASON_DROP_NAT_AFTER_MISS);
 	// NAT resets the TTL, so replies that were addressed to a VIP could circle between two nodes' flows.
 	if (is_vip(packet, flow->client, flow->family))
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 	return open_translation(packet, flow, vip, service, node);
-}
-
-// A miss counts only from the node that the row has at its step. Any other is forged, or crossed a
-// change of rows, after which going on could skip the owner.
-static __always_inline bool accept_miss(const struct packet *packet, const struct vip *vip, __u32 node)
-{
-	if (!node || !mac_equal(&packet->ethernet->source, &vip->stations[node].mac))
-		return false;
-
-	struct backend_counters *counters = element(&backends, node);
-	if (counters)
-		counters->misses++;
-	return true;
 }
 
 static __always_inline enum verdict balance(const struct packet *packet, const struct datagram *datagram,
@@ -238,24 +157,25 @@ static __always_inline enum verdict balance(const struct packet *packet, const s
 
 	// The sender may know of a service that this node has yet to hear of, or has just dropped.
 	if (marked && !(datagram->ttl & MARK_MISS) && !datagram->fragment)
-		return answer_try(packet, datagram, flow, service ?: &packet->table->unlisted, vip_index);
+		return answer_try(packet, datagram, flow, vip, service ?: &packet->table->unlisted);
 	if (!service)
 		return marked ? counted(DROP, REASON_DROP_STALE_MISS) : PASS;
 	// Later fragments have no ports and stay here, where the whole segment would draw a reset.
 	if (datagram->fragment)
 		return is_connection(socket_state(packet, flow)) ? PASS : counted(DROP, REASON_DROP_FRAGMENT);
 	if (!marked && !has_clients_ttl(datagram))
-		return drop_marked(packet, datagram, vip_index, REASON_DROP_BAD_SENDER);
+		return drop_marked(packet, datagram, vip, REASON_DROP_BAD_SENDER);
 
-	__u64 row = row_of(service, flow);
-	steps_t remaining = ~0u;
-
+	struct course course = {.hash = hash_of(flow), .self = packet->table->self, .syn = flow->syn};
 	if (marked) {
-		__u32 step = datagram->ttl & MARK_STEP;
+		const __u32 step = datagram->ttl & MARK_STEP;
 
-		if (!accept_miss(packet, vip, node_at(row, step)))
-			return drop_marked(packet, datagram, vip_index, REASON_DROP_STALE_MISS);
-		remaining = ~1u << step;
+		course.row = row_of(service, course.hash);
+		if (!resume_course(&course, service, sender_of(packet, vip, node_at(course.row, step)), step))
+			return drop_marked(packet, datagram, vip, REASON_DROP_STALE_MISS);
+	} else {
+		start_course(&course, service);
+		pass_over(&course, service, service_index(packet->table, service->key), flow->tcp ? flow->tcp->seq : 0);
 	}
-	return walk(packet, datagram, flow, vip, service, row, eligible_steps(service, row, flow->syn) & remaining);
+	return walk(packet, datagram, flow, vip, service, &course);
 }

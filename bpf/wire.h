@@ -25,13 +25,18 @@ static __always_inline __u64 fold_address(const __be32 *raw, enum family family)
 	return (prefix ^ prefix >> 32) + (raw[2] | (__u64)raw[3] << 32);
 }
 
-static __always_inline __u32 flow_slot(__u64 client, __be16 client_port, __u64 vip, __be16 port)
+static __always_inline __u64 flow_hash(__u64 client, __be16 client_port, __u64 vip, __be16 port)
 {
 	__u64 hash = (client ^ (__u64)client_port << 32 ^ (__u64)port << 48) + vip * HASH_FOLD;
 
 	hash *= HASH_MIX_1;
 	hash ^= hash >> 32;
-	return hash * HASH_MIX_2 >> (64 - SLOT_BITS);
+	return hash * HASH_MIX_2;
+}
+
+static __always_inline __u32 slot_in(__u64 hash)
+{
+	return hash >> (64 - SLOT_BITS);
 }
 
 // A mark is a TTL or hop limit from 160 to 191: too high for a client that starts at 64 or 128,

@@ -37,6 +37,7 @@ func TestProgramsAgreeWithTheModel(t *testing.T) {
 					check(d, r.Commit(next))
 					trial := r.newTrial(d, next, d.lease(), sockets)
 					defer trial.end(d)
+					trial.grantPasses(d)
 					for range 20 {
 						frame := d.frame(hostSelf, trial.flows())
 						trial.mayCondemn(d, frame)
@@ -126,7 +127,7 @@ func (r *rig) newTrial(t reporter, committed table.Table, lease Lease, sockets *
 	check(t, r.SetLease(lease))
 	return trial{r, &model{
 		table: committed, instance: r.Instance(), lease: lease, stack: sockets, records: newRecords(),
-		replays: replays{map[uint32]stamp{}, map[uint32]uint64{}}, underTC: r.name == bpfProgXdplbTc,
+		replays: replays{map[uint32]stamp{}, map[uint32]uint64{}}, underTC: r.name == bpfProgXdplbTc, guidance: newGuidance(),
 	}}
 }
 
@@ -145,7 +146,8 @@ func (tr trial) end(t reporter) {
 
 // forget removes what frames have left behind and could change the fate of others.
 func (r *rig) forget(t reporter) {
-	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), wipe(r.maps.Condemned), r.SweepFlows(func(Flow) bool { return false })))
+	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), wipe(r.maps.Condemned)))
+	check(t, errors.Join(wipe(r.maps.Hints), wipe(r.maps.Passes), wipe(r.maps.PassedSyns), r.SweepFlows(func(Flow) bool { return false })))
 }
 
 func (tr trial) flows() (flows []Flow) {
@@ -171,7 +173,7 @@ func (tr trial) followWalk(t reporter, frame []byte) {
 		if !ip.isTry() || ip.protocol == layers.IPProtocolUDP || receiverOf(got.Frame) == tr.model.link().MAC && senderOf(got.Frame) == (table.MAC{}) {
 			return
 		}
-		if tries == 16 {
+		if tries == 2*len(tr.model.table.Members) {
 			t.Fatalf("the walk of %x does not end", frame)
 		}
 		frame = ip.sent(receiverOf(got.Frame), senderOf(got.Frame), ip.ttl+16)
@@ -198,6 +200,7 @@ func (tr trial) step(t reporter, frame []byte) effect {
 	what := fmt.Sprintf("%s with %x", tr.rig.name, frame)
 	equal(t, what, got, tr.model.handle(frame))
 	equal(t, "records of "+what, tr.records(t), tr.model.records)
+	tr.compareHints(t, what)
 
 	if got.Verdict == transmit && fillsItsFrame(frame) && len(got.Frame) == len(frame) && got.Reasons["wrapped"]+got.Reasons["too_big"] == 0 {
 		after := validChecksums(got.Frame)
@@ -208,6 +211,34 @@ func (tr trial) step(t reporter, frame []byte) effect {
 		}
 	}
 	return got
+}
+
+func (tr trial) grantPasses(d dice) {
+	for _, vip := range tr.model.table.VIPs {
+		for _, service := range vip.Services {
+			at, passes := netip.AddrPortFrom(vip.Address, service.Port), map[table.MemberID]uint16{}
+			for _, backend := range service.Backends {
+				if service.Passing {
+					passes[backend.Member] = pick[uint16](d, "passes", 1, 0, 3)
+				}
+			}
+			tr.model.passes[at] = passes
+			check(d, tr.rig.SetPasses(at, passes))
+		}
+	}
+}
+
+func (tr trial) compareHints(t reporter, what string) {
+	t.Helper()
+	for key, want := range tr.model.hints {
+		var slot bpfHints
+		check(t, tr.rig.maps.Hints.Lookup(uint32(key>>16), &slot))
+		var got byte
+		if place := slices.Index(slot.Tags[:], uint16(key)); place >= 0 && slot.Nodes[place] != 0 {
+			got = hostSelf + slot.Nodes[place] - 1
+		}
+		equal(t, "hint after "+what, got, want.host)
+	}
 }
 
 func (tr trial) records(t reporter) records {

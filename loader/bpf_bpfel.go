@@ -147,6 +147,13 @@ type bpfHeir struct {
 	ServiceKey uint32
 }
 
+type bpfHints struct {
+	_      structs.HostLayout
+	Tags   [4]uint16
+	Nodes  [4]uint8
+	Depths [4]uint8
+}
+
 type bpfIdentity struct {
 	_             structs.HostLayout
 	LayoutVersion uint32
@@ -256,6 +263,11 @@ type bpfOpening struct {
 	BackendEntry bpfFlowEntry
 }
 
+type bpfPasses struct {
+	_    structs.HostLayout
+	Left [128]uint16
+}
+
 type bpfPriority uint32
 
 const (
@@ -298,6 +310,8 @@ const (
 	bpfReasonREASON_DROP_TUNNEL_FORGED    bpfReason = 29
 	bpfReasonREASON_DROP_TUNNEL_REPLAYED  bpfReason = 30
 	bpfReasonREASON_DROP_TUNNEL_MALFORMED bpfReason = 31
+	bpfReasonREASON_HINTED                bpfReason = 32
+	bpfReasonREASON_PASSED_OVER           bpfReason = 33
 	bpfReasonMAX_REASONS                  bpfReason = 64
 )
 
@@ -353,8 +367,10 @@ type bpfService struct {
 	Translating bool
 	Redirected  bool
 	LocalFirst  bool
-	Reserved    [2]uint8
+	Overflows   bool
+	Passing     bool
 	Roles       [128]uint8
+	Weights     [128]uint16
 	NatPorts    [128]uint16
 	Target      bpfEndpoint
 	PeerCount   uint32
@@ -450,10 +466,13 @@ const (
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
 	bpfMapHeirs            = "heirs"
+	bpfMapHints            = "hints"
 	bpfMapIdentity         = "identity"
 	bpfMapLease            = "lease"
 	bpfMapMemo             = "memo"
 	bpfMapOpenings         = "openings"
+	bpfMapPassedSyns       = "passed_syns"
+	bpfMapPasses           = "passes"
 	bpfMapReasons          = "reasons"
 	bpfMapRivalAcks        = "rival_acks"
 	bpfMapRivalCounts      = "rival_counts"
@@ -544,10 +563,13 @@ type bpfMapSpecs struct {
 	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	Heirs         *ebpf.MapSpec `ebpf:"heirs"`
+	Hints         *ebpf.MapSpec `ebpf:"hints"`
 	Identity      *ebpf.MapSpec `ebpf:"identity"`
 	Lease         *ebpf.MapSpec `ebpf:"lease"`
 	Memo          *ebpf.MapSpec `ebpf:"memo"`
 	Openings      *ebpf.MapSpec `ebpf:"openings"`
+	PassedSyns    *ebpf.MapSpec `ebpf:"passed_syns"`
+	Passes        *ebpf.MapSpec `ebpf:"passes"`
 	Reasons       *ebpf.MapSpec `ebpf:"reasons"`
 	RivalAcks     *ebpf.MapSpec `ebpf:"rival_acks"`
 	RivalCounts   *ebpf.MapSpec `ebpf:"rival_counts"`
@@ -600,10 +622,13 @@ type bpfMaps struct {
 	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	Heirs         *ebpf.Map `ebpf:"heirs"`
+	Hints         *ebpf.Map `ebpf:"hints"`
 	Identity      *ebpf.Map `ebpf:"identity"`
 	Lease         *ebpf.Map `ebpf:"lease"`
 	Memo          *ebpf.Map `ebpf:"memo"`
 	Openings      *ebpf.Map `ebpf:"openings"`
+	PassedSyns    *ebpf.Map `ebpf:"passed_syns"`
+	Passes        *ebpf.Map `ebpf:"passes"`
 	Reasons       *ebpf.Map `ebpf:"reasons"`
 	RivalAcks     *ebpf.Map `ebpf:"rival_acks"`
 	RivalCounts   *ebpf.Map `ebpf:"rival_counts"`
@@ -627,10 +652,13 @@ func (m *bpfMaps) Close() error {
 		m.EchoReplies,
 		m.Flows,
 		m.Heirs,
+		m.Hints,
 		m.Identity,
 		m.Lease,
 		m.Memo,
 		m.Openings,
+		m.PassedSyns,
+		m.Passes,
 		m.Reasons,
 		m.RivalAcks,
 		m.RivalCounts,

@@ -16,6 +16,8 @@ const (
 	ReasonDelivered    Reason = "delivered"     // this node took a later packet
 	ReasonRefused      Reason = "refused"       // nobody took a SYN
 	ReasonReset        Reason = "reset"         // nobody took a later packet
+	ReasonHinted       Reason = "hinted"        // a later packet went first where its connection was last found
+	ReasonPassedOver   Reason = "passed_over"   // a SYN left out a backend that has more than its share
 	ReasonEchoAnswered Reason = "echo_answered" // this node transmitted a reply to an echo
 )
 
@@ -53,6 +55,9 @@ var reasonNames = [...]Reason{
 	bpfReasonREASON_DROP_TUNNEL_FORGED:    "drop_tunnel_forged",
 	bpfReasonREASON_DROP_TUNNEL_REPLAYED:  "drop_tunnel_replayed",
 	bpfReasonREASON_DROP_TUNNEL_MALFORMED: "drop_tunnel_malformed",
+
+	bpfReasonREASON_HINTED:      ReasonHinted,
+	bpfReasonREASON_PASSED_OVER: ReasonPassedOver,
 }
 
 // Counters are the dataplane's totals over all CPUs, since its pins were made.

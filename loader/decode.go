@@ -63,10 +63,13 @@ func (l layout) decodeService(raw *bpfService, nodes []int) table.Service {
 		Patient:     raw.Patient,
 		Translating: raw.Translating,
 		LocalFirst:  raw.LocalFirst,
+		Passing:     raw.Passing,
 	}
 	for _, node := range nodes {
 		if roles := table.Roles(raw.Roles[node]); roles != 0 {
-			service.Backends = append(service.Backends, table.Backend{Member: l.nodes[node], Roles: roles, NATPort: swapPort(raw.NatPorts[node])})
+			service.Backends = append(service.Backends, table.Backend{
+				Member: l.nodes[node], Roles: roles, NATPort: swapPort(raw.NatPorts[node]), Weight: table.Weight(raw.Weights[node]),
+			})
 		}
 	}
 	for _, peer := range raw.Peers[:min(int(raw.PeerCount), len(raw.Peers))] {

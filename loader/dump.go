@@ -17,6 +17,7 @@ type Dump struct {
 	Members   []MemberDump   `json:"members,omitzero"`
 	VIPs      []VIPDump      `json:"vips,omitzero"`
 	Services  []ServiceDump  `json:"services,omitzero"`
+	Hints     []Hint         `json:"hints,omitzero"`
 	Counters  *Counters      `json:"counters,omitzero"`
 	Echoes    []EchoDump     `json:"echoes,omitzero"`
 	Rivals    []RivalDump    `json:"rivals,omitzero"`
@@ -108,7 +109,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 		return VIPDump{vip.Address, interfaceOf(vip.Link), vip.Holder, rival.Yielded, stations, vip.ReplyVia}
 	})
 
-	var errs [11]error
+	var errs [12]error
 	dump.Services, errs[0] = d.dumpServices(live, withRows)
 	*dump.Counters, errs[1] = d.Counters()
 	dump.Lease, errs[2] = d.dumpLease()
@@ -121,6 +122,7 @@ func (d *Dataplane) Dump(withRows bool) (Dump, error) {
 	dump.Condemned, errs[8] = d.dumpCondemned()
 	dump.Sightings, errs[9] = d.Sightings()
 	dump.BFD, errs[10] = d.BFD()
+	dump.Hints, errs[11] = d.dumpHints(live)
 	return dump, errors.Join(errs[:]...)
 }
 

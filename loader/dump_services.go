@@ -10,16 +10,18 @@ import (
 
 // A ServiceDump is a table.Service, with what its rows in the kernel add up to.
 type ServiceDump struct {
-	VIP        netip.Addr       `json:"vip"`
-	Port       uint16           `json:"port"`
-	Name       string           `json:"name"`
-	Target     netip.AddrPort   `json:"target,omitzero"`
-	Redirected bool             `json:"redirected"`
-	Accepting  bool             `json:"accepting"`
-	Patient    bool             `json:"patient"`
-	LocalFirst bool             `json:"localFirst,omitempty"`
-	Backends   []BackendDump    `json:"backends"`
-	Peers      []netip.AddrPort `json:"peers"`
+	VIP        netip.Addr     `json:"vip"`
+	Port       uint16         `json:"port"`
+	Name       string         `json:"name"`
+	Target     netip.AddrPort `json:"target,omitzero"`
+	Redirected bool           `json:"redirected"`
+	Accepting  bool           `json:"accepting"`
+	Patient    bool           `json:"patient"`
+	LocalFirst bool           `json:"localFirst,omitempty"`
+	// Overflows says that it has more backends than a row holds, so a walk goes on to all of them.
+	Overflows bool             `json:"overflows,omitempty"`
+	Backends  []BackendDump    `json:"backends"`
+	Peers     []netip.AddrPort `json:"peers"`
 	// Rows has each slot's backends, first choice first.
 	Rows [][]table.MemberID `json:"rows,omitzero"`
 }
@@ -34,23 +36,33 @@ type BackendDump struct {
 	SYNSlots int `json:"synSlots"`
 	// NAT says that new connections reach it by NAT instead of direct return.
 	NAT bool `json:"nat"`
+	// Weight is zero at its default.
+	Weight table.Weight `json:"weight,omitempty"`
+	// Passes counts the new connections that are yet to pass over it.
+	Passes int `json:"passes,omitempty"`
 }
 
 func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump, error) {
 	dumps := []ServiceDump{}
 	for _, vip := range live.table().VIPs {
 		for _, service := range vip.Services {
-			raw := &live.raw.Services[live.services.index(netip.AddrPortFrom(vip.Address, service.Port))]
+			index := live.services.index(netip.AddrPortFrom(vip.Address, service.Port))
+			raw := &live.raw.Services[index]
 			rows, err := d.readRowSet(raw.RowSet)
 			if err != nil {
 				return nil, fmt.Errorf("read rows: %w", err)
+			}
+			passes, err := d.passesOf(live, index)
+			if err != nil {
+				return nil, fmt.Errorf("read passes: %w", err)
 			}
 
 			dump := ServiceDump{
 				VIP: vip.Address, Port: service.Port, Name: service.Name, Target: service.Target,
 				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient, LocalFirst: service.LocalFirst,
-				Backends: live.shares(service.Backends, raw, rows),
-				Peers:    append([]netip.AddrPort{}, service.Peers...),
+				Overflows: raw.Overflows,
+				Backends:  live.shares(service.Backends, raw, rows, &passes),
+				Peers:     append([]netip.AddrPort{}, service.Peers...),
 			}
 			if withRows {
 				dump.Rows = each(rows[:], live.decodeRow)
@@ -61,7 +73,7 @@ func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump,
 	return dumps, nil
 }
 
-func (l layout) shares(backends []table.Backend, raw *bpfService, rows *rowSet) []BackendDump {
+func (l layout) shares(backends []table.Backend, raw *bpfService, rows *rowSet, passes *bpfPasses) []BackendDump {
 	var slots, synSlots [bpfLimitMAX_NODES]int
 	for _, row := range rows {
 		slots[nodeIndex(row[0])]++
@@ -75,7 +87,10 @@ func (l layout) shares(backends []table.Backend, raw *bpfService, rows *rowSet) 
 	}
 	return each(backends, func(backend table.Backend) BackendDump {
 		node := l.nodes.index(backend.Member)
-		return BackendDump{backend.Member, backend.Roles.State(), slots[node], synSlots[node], backend.Roles&table.NAT != 0}
+		return BackendDump{
+			Member: backend.Member, State: backend.Roles.State(), Slots: slots[node], SYNSlots: synSlots[node],
+			NAT: backend.Roles&table.NAT != 0, Weight: backend.Weight, Passes: int(passes.Left[node]),
+		}
 	})
 }
 
@@ -84,5 +99,5 @@ func (l layout) decodeRow(row [table.RowLength]uint8) []table.MemberID {
 	return slices.DeleteFunc(members, func(id table.MemberID) bool { return !id.IsValid() })
 }
 
-// nodeIndex reads a row's byte as node_at in bpf/walk.h does.
+// nodeIndex reads a row's byte as node_at in bpf/steps.h does.
 func nodeIndex(raw uint8) int { return int(raw) % int(bpfLimitMAX_NODES) }

@@ -78,6 +78,8 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 			Translating: service.Translating,
 			Redirected:  service.Redirected,
 			LocalFirst:  service.LocalFirst,
+			Passing:     service.Passing,
+			Overflows:   len(service.Backends) > table.RowLength,
 			Steered:     service.Target != dialled,
 			Target:      encodeEndpoint(service.Target),
 			PeerCount:   uint32(min(len(service.Peers), len(encoded.Peers))),
@@ -91,6 +93,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 				return fmt.Errorf("backend %s has no station", backend.Member)
 			}
 			encoded.Roles[node], encoded.NatPorts[node] = uint8(backend.Roles), swapPort(backend.NATPort)
+			encoded.Weights[node] = uint16(backend.Weight)
 		}
 	}
 	return nil

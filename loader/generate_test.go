@@ -41,13 +41,14 @@ func view(self byte, ports table.NATPorts) table.Table {
 func (d dice) table(self byte, ports table.NATPorts) table.Table {
 	t := view(self, ports)
 	var backends []table.Backend
+	weights := pick(d, "weights", []table.Weight{0}, []table.Weight{0, 30, 1000})
 	for host := byte(hostSelf); host < hostSelf+byte(d.members); host++ {
 		roles := []table.Roles{ready, 0, draining, suspect, table.Live | table.MayOwn}
 		if ports != (table.NATPorts{}) && host != self {
 			roles = append([]table.Roles{underNAT, underNAT | table.MayOwn, table.NAT | table.Fallback}, roles...)
 		}
 		if role := pick(d, "roles", roles...); role != 0 {
-			backends = append(backends, table.Backend{Member: member(host), Roles: role, NATPort: table.FirstNATPort})
+			backends = append(backends, table.Backend{Member: member(host), Roles: role, NATPort: table.FirstNATPort, Weight: pick(d, "weight", weights...)})
 		}
 	}
 	tunnels := rapid.Bool().Draw(d.T, "tunnels")
@@ -68,6 +69,7 @@ func (d dice) table(self byte, ports table.NATPorts) table.Table {
 				Port: port, Backends: backends, Translating: ports != (table.NATPorts{}),
 				Target:    pick(d, "target", f.endpoint(hostVIP, port), f.endpoint(hostSelf, listeningPort), f.endpoint(hostSelf, closedPort)),
 				Accepting: rapid.Bool().Draw(d.T, "accepting"), Patient: rapid.Bool().Draw(d.T, "patient"), LocalFirst: d.rarely("local first"),
+				Passing: pick(d, "passing", false, true, false),
 			})
 		}
 	}

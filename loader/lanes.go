@@ -23,6 +23,9 @@ func (l layout) encodeLanes(raw *bpfTable) (err error) {
 		}
 		lane.Self = newLaneNode(bpfStation{Mac: raw.Links[vip.Link].Mac}, 0)
 		for node, roles := range service.Roles {
+			if service.Passing {
+				roles &^= uint8(table.Ready)
+			}
 			if node != int(raw.Self) {
 				lane.Nodes[node] = newLaneNode(vip.Stations[node], table.Roles(roles))
 			}

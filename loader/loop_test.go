@@ -13,17 +13,18 @@ import (
 
 // A fabric is a switch with real dataplanes on it, from hostSelf on. It sends a frame to whoever has
 // its MAC, even the sender. It also has two machines that route, as every Kubernetes node does: the
-// router, and a last member that has lost its dataplane.
+// router, and a member that has lost its dataplane. The members after that one miss every bare try.
 type fabric struct {
 	nodes  []*rig
 	holder byte // where those two send what is for a VIP
 }
 
 const (
-	fabricNodes = 3
-	hostBare    = hostSelf + fabricNodes
+	fabricNodes   = 3
+	hostBare      = hostSelf + fabricNodes
+	fabricMembers = 12
 
-	mostTransmissions = 2 * 16 // a whole walk's tries and misses
+	mostTransmissions = 2 * 2 * fabricMembers // a whole walk's tries and misses
 )
 
 func newFabric(t *testing.T) *fabric {
@@ -85,6 +86,9 @@ func isAboutNeighbours(frame []byte) bool {
 func (f *fabric) route(frame []byte) (routed []byte, ok bool) {
 	receiver := receiverOf(frame)
 	ip, isIP := readFrame(frame)
+	if host := receiver[5]; isIP && ip.isTry() && receiver == mac(host) && host > hostBare && host < hostSelf+fabricMembers {
+		return ip.sent(receiver, senderOf(frame), ip.ttl+16), true
+	}
 	if !isIP || ip.ttl <= 1 || receiver != mac(hostRouter) && receiver != mac(hostBare) {
 		return nil, false
 	}
@@ -118,7 +122,7 @@ func TestNoFrameLoopsOrMultiplies(t *testing.T) {
 	f := newFabric(t)
 	newStack(t)
 	rapid.Check(t, func(t *rapid.T) {
-		d := dice{t, fabricNodes + 1}
+		d := dice{t, pick(dice{T: t}, "members", fabricNodes+1, fabricMembers)}
 		node := func() byte { return dice{t, fabricNodes}.member() }
 		f.holder = node()
 		for i, r := range f.nodes {
@@ -149,6 +153,24 @@ func TestTryThatIsRoutedBackStartsNoWalk(t *testing.T) {
 		f.serve(t, hostSelf, family, service)
 		p := family.segment(20000, service.Port)
 		equal(t, "frames sent", f.carry(t, p.bytes()), [][]byte{tried(p, hostBare, 0).Frame})
+	}
+}
+
+// A try at step s comes back as one at s-1, whose miss comes back as one at s-2.
+func TestMissThatIsRoutedBackEndsTheWalk(t *testing.T) {
+	f := newFabric(t)
+	for _, members := range []int{fabricNodes + 1, fabricMembers} {
+		service := ipv4.service(6443, slices.Repeat([]table.Roles{ready}, members)...)
+		for i := range byte(fabricNodes) {
+			f.serve(t, hostSelf+i, ipv4, service)
+		}
+		for port := range uint16(100) {
+			p := ipv4.segment(20000+port, service.Port)
+			f.carry(t, p.bytes())
+			for step := range uint8(16) {
+				f.carry(t, p.sent(hostBare, hostSelf, markMiss+step).bytes())
+			}
+		}
 	}
 }
 

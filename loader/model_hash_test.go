@@ -3,6 +3,7 @@ package loader
 import (
 	"cmp"
 	"encoding/binary"
+	"math"
 	"net/netip"
 	"slices"
 
@@ -26,13 +27,15 @@ func modelFold(address netip.Addr) uint64 {
 	return (prefix ^ prefix>>32) + binary.LittleEndian.Uint64(raw[8:])
 }
 
-func modelSlot(client, vip netip.AddrPort) int {
+func modelSlot(client, vip netip.AddrPort) int { return int(modelHash(client, vip) >> 50) }
+
+func modelHash(client, vip netip.AddrPort) uint64 {
 	var ports [8]byte
 	binary.BigEndian.PutUint16(ports[4:], client.Port())
 	binary.BigEndian.PutUint16(ports[6:], vip.Port())
 
 	hash := ((modelFold(client.Addr()) ^ binary.LittleEndian.Uint64(ports[:])) + modelFold(vip.Addr())*golden) * mix1
-	return int((hash ^ hash>>32) * mix2 >> 50)
+	return (hash ^ hash>>32) * mix2
 }
 
 func modelScore(id table.MemberID, slot int) uint64 {
@@ -51,11 +54,26 @@ func modelScore(id table.MemberID, slot int) uint64 {
 	return rank<<50 | mix(state+golden)>>14
 }
 
+func overflows(service table.Service) bool { return len(service.Backends) > 8 }
+
 // modelRow returns the hosts of a slot's row.
 func modelRow(service table.Service, slot int) (row []byte) {
-	for _, backend := range service.Backends {
+	backends, length := slices.Clone(service.Backends), 8
+	if overflows(service) {
+		wanted := table.Fallback
+		if slices.ContainsFunc(backends, func(b table.Backend) bool { return b.Roles&table.Ready != 0 }) {
+			wanted = table.Ready
+		}
+		backends, length = slices.DeleteFunc(backends, func(b table.Backend) bool { return b.Roles&wanted == 0 }), 7
+	}
+	cost := func(b table.Backend) float64 {
+		return -math.Log((float64(modelScore(b.Member, slot)>>50)+0.5)/16384) / float64(cmp.Or(b.Weight, 100))
+	}
+	slices.SortFunc(backends, func(a, b table.Backend) int {
+		return cmp.Or(cmp.Compare(cost(a), cost(b)), cmp.Compare(modelScore(b.Member, slot), modelScore(a.Member, slot)))
+	})
+	for _, backend := range backends[:min(len(backends), length)] {
 		row = append(row, backend.Member.As4()[3])
 	}
-	slices.SortFunc(row, func(a, b byte) int { return cmp.Compare(modelScore(member(b), slot), modelScore(member(a), slot)) })
-	return row[:min(len(row), 8)]
+	return row
 }

@@ -21,6 +21,7 @@ type model struct {
 	condemned map[ends]table.Position
 	replays   replays
 	underTC   bool
+	guidance
 	// output is what the real program made of the frame. Only its own choices are read from it, such as NAT's port.
 	output []byte
 }
@@ -119,11 +120,9 @@ func (m *model) balance(c modelConnection) effect {
 	case c.ttl >= markRouted && c.ttl < markTry:
 		return m.turnedAway(c, unchanged(drop, c.frame, "drop_bad_sender"))
 	case !c.isMiss():
-		return m.walk(c, service, row, 0)
-	case step%8 < len(row) && m.station(c.destination, row[step%8]).MAC == senderOf(c.frame):
-		return m.walk(c, service, row, step+1).afterMissFrom(row[step%8])
+		return m.startWalk(c, service, row)
 	default:
-		return m.turnedAway(c, unchanged(drop, c.frame, "drop_stale_miss"))
+		return m.resumeWalk(c, service, row)
 	}
 }
 
@@ -131,8 +130,8 @@ func (m *model) balance(c modelConnection) effect {
 func (m *model) turnedAway(c modelConnection, e effect) effect {
 	vip, _ := m.table.VIP(c.destination)
 	fromMember := slices.ContainsFunc(vip.Stations, func(s table.Station) bool { return s.MAC == senderOf(c.frame) })
-	// The stations that are not in use have no MAC.
-	if !fromMember && senderOf(c.frame) != (table.MAC{}) && c.source != c.family.prober() {
+	// What has come out of the tunnel has no NIC's MAC.
+	if !fromMember && binary.BigEndian.Uint32(c.frame[6:]) != 0 && c.source != c.family.prober() {
 		e.Reasons["reserved_ttl"]++
 	}
 	return e
@@ -168,57 +167,5 @@ func (m *model) answerTry(c modelConnection, step int) effect {
 		return unchanged(drop, c.frame, "drop_bad_sender")
 	default:
 		return m.turnedAway(c, transmitted(c.sent(m.link().MAC, senderOf(c.frame), c.ttl+16), miss))
-	}
-}
-
-func (m *model) walk(c modelConnection, service table.Service, row []byte, from int) effect {
-	wanted := [2]table.Roles{table.Live, table.MayOwn}
-	if c.opens() {
-		wanted = [2]table.Roles{table.Ready, table.Fallback}
-	}
-	backends := map[byte]table.Backend{}
-	for _, backend := range service.Backends {
-		backends[backend.Member.As4()[3]] = backend
-	}
-	self := m.table.Self.As4()[3]
-
-	condemned := m.isCondemned(c)
-	reset := unchanged(pass, c.sent(senderOf(c.frame), receiverOf(c.frame), markLast), "reset")
-
-	if takes, _ := m.takes(c, 0); takes && service.LocalFirst && from == 0 {
-		return taken(c).sentTo(self, c)
-	}
-	for step := from; step < 16; step++ {
-		if step%8 >= len(row) || backends[row[step%8]].Roles&wanted[step/8] == 0 {
-			continue
-		}
-		host := row[step%8]
-		switch takes, _ := m.takes(c, step); {
-		case host == self && takes:
-			return taken(c).sentTo(self, c)
-		case host == self:
-		case step >= 8 && condemned:
-			return reset
-		case c.opens() && backends[host].Roles&table.NAT != 0:
-			return m.openFlow(c, host, backends[host].NATPort)
-		default:
-			return m.sendTry(c, host, step)
-		}
-	}
-
-	hasSuspect := slices.ContainsFunc(row, func(host byte) bool { return backends[host].Roles&(table.Live|table.MayOwn) == table.MayOwn })
-	switch takes, _ := m.takes(c, 16); {
-	case takes:
-		return taken(c).sentTo(self, c)
-	case condemned:
-		return reset
-	case service.Patient && (!c.opens() || hasSuspect):
-		return unchanged(drop, c.frame, "drop_suspect")
-	case !c.isSegment():
-		return unchanged(drop, c.frame, "drop_stray_icmp")
-	case c.opens():
-		return unchanged(pass, c.frame, "refused")
-	default:
-		return reset
 	}
 }

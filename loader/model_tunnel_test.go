@@ -155,17 +155,18 @@ func (m *model) admitStep(e envelope, ip modelIP) (result effect) {
 	if !found || !m.isVIP(ip.destination) || !ip.isTry() && !ip.isMiss() || c.fragment {
 		return m.discarded("drop_tunnel_malformed")
 	}
-	service, listed := m.service(c.local)
-	row, position := modelRow(service, modelSlot(c.remote, c.local)), int(c.ttl%8)
+	_, listed := m.service(c.local)
+	vip, _ := m.table.VIP(c.destination)
+	sender := slices.IndexFunc(vip.Stations, func(s table.Station) bool { return s.Address == e.from.Unmap() })
 	switch {
 	case c.isTry() && !listed:
 		result = transmitted(c.sent(e.toMAC, table.MAC{}, c.ttl+16), "miss_no_socket")
 	case c.isTry() || c.source == c.family.prober():
 		result = m.handleBare(ip.frame)
-	case position >= len(row) || m.station(c.destination, row[position]).Address != e.from.Unmap():
+	case !listed || sender < 0:
 		result = m.discarded("drop_stale_miss")
 	default:
-		result = m.handleBare(c.sent(m.station(c.destination, row[position]).MAC, e.toMAC, c.ttl))
+		result = m.handleBare(c.sent(standingFor(vip.Stations[sender].Member.As4()[3]), e.toMAC, c.ttl))
 	}
 	result.Reasons["unwrapped"]++
 	if sent, _ := readFrame(result.Frame); result.Verdict == transmit && sent.isMiss() {

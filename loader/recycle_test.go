@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"reflect"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -53,12 +54,19 @@ func wipe(m *ebpf.Map) error {
 		}
 		return nil
 	}
+	if m.Type() == ebpf.Array {
+		keys := make([]uint32, m.MaxEntries())
+		for i := range keys {
+			keys[i] = uint32(i)
+		}
+		value := reflect.ArrayOf(int(m.ValueSize()), reflect.TypeFor[byte]())
+		_, err := m.BatchUpdate(keys, reflect.MakeSlice(reflect.SliceOf(value), len(keys), len(keys)).Interface(), nil)
+		return err
+	}
 	// Socket storage has no entries to count, and goes with its sockets.
 	for key := range m.MaxEntries() {
 		var inner ebpf.MapID
 		switch zero := make([]byte, m.ValueSize()); m.Type() {
-		case ebpf.Array:
-			errs = append(errs, m.Put(key, zero))
 		case ebpf.PerCPUArray:
 			errs = append(errs, m.Put(key, [][]byte{zero})) // The other CPUs get zeros too.
 		case ebpf.ArrayOfMaps:

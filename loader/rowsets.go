@@ -13,29 +13,42 @@ import (
 // A rowSet is struct row_set in bpf/tables.h.
 type rowSet [table.Slots][table.RowLength]uint8
 
-// rowMembers says which member each node index in a row set stands for, and so determines the set.
-type rowMembers [bpfLimitMAX_NODES]table.MemberID
-
-func (l layout) rowMembers(service *bpfService) (members rowMembers) {
-	for node, roles := range service.Roles {
-		if roles != 0 {
-			members[node] = l.nodes[node]
-		}
-	}
-	return members
+// A rowRecipe determines a row set.
+type rowRecipe struct {
+	// backends are by node index. Those that are zero stay out of the rows.
+	backends [bpfLimitMAX_NODES]table.Weighted
+	length   int
 }
 
-func (members *rowMembers) rows() *rowSet {
+// rowRecipe leaves the last position of rows that overflow to the tail of bpf/steps.h. The others then go to
+// backends that take new connections, since the tail does not spread them.
+func (l layout) rowRecipe(service *bpfService) rowRecipe {
+	recipe, wanted := rowRecipe{length: table.RowLength}, ^table.Roles(0)
+	if service.Overflows {
+		recipe.length, wanted = table.RowLength-1, table.Fallback
+		if slices.ContainsFunc(service.Roles[:], func(roles uint8) bool { return table.Roles(roles)&table.Ready != 0 }) {
+			wanted = table.Ready
+		}
+	}
+	for node, roles := range service.Roles {
+		if table.Roles(roles)&wanted != 0 {
+			recipe.backends[node] = table.Weighted{Member: l.nodes[node], Weight: table.Weight(service.Weights[node])}
+		}
+	}
+	return recipe
+}
+
+func (r *rowRecipe) rows() *rowSet {
 	var nodes []uint8
-	var ids []table.MemberID
-	for node, id := range members {
-		if id.IsValid() {
-			nodes, ids = append(nodes, uint8(node)), append(ids, id)
+	var backends []table.Weighted
+	for node, backend := range r.backends {
+		if backend.Member.IsValid() {
+			nodes, backends = append(nodes, uint8(node)), append(backends, backend)
 		}
 	}
 	set := new(rowSet)
-	table.Rows(ids, func(slot int, row table.Row) {
-		for position, backend := range row {
+	table.WeightedRows(backends, func(slot int, row table.Row) {
+		for position, backend := range row[:min(len(row), r.length)] {
 			set[slot][position] = nodes[backend]
 		}
 	})
@@ -45,12 +58,12 @@ func (members *rowMembers) rows() *rowSet {
 // assignRowSets gives each service of the next table a row set. It reuses those of the live table
 // where they fit, and writes only sets that the live table does not use.
 func (c *committer) assignRowSets(next *bpfTable, nextLayout layout) error {
-	sets := map[rowMembers]uint32{}
+	sets := map[rowRecipe]uint32{}
 	var taken [bpfLimitMAX_ROW_SETS]bool
 	live := c.live.Load()
 	for i := range live.raw.Services {
 		if service := &live.raw.Services[i]; service.Key != 0 {
-			sets[live.rowMembers(service)], taken[service.RowSet] = service.RowSet, true
+			sets[live.rowRecipe(service)], taken[service.RowSet] = service.RowSet, true
 		}
 	}
 
@@ -59,14 +72,14 @@ func (c *committer) assignRowSets(next *bpfTable, nextLayout layout) error {
 		if service.Key == 0 {
 			continue
 		}
-		members := nextLayout.rowMembers(service)
-		set, exists := sets[members]
+		recipe := nextLayout.rowRecipe(service)
+		set, exists := sets[recipe]
 		if !exists {
 			set = uint32(slices.Index(taken[:], false))
-			if err := c.writeRowSet(set, members.rows()); err != nil {
+			if err := c.writeRowSet(set, recipe.rows()); err != nil {
 				return fmt.Errorf("write rows: %w", err)
 			}
-			sets[members], taken[set] = set, true
+			sets[recipe], taken[set] = set, true
 		}
 		service.RowSet = set
 	}

@@ -18,19 +18,20 @@ type Sandbox struct {
 	program *ebpf.Program
 }
 
-// NewSandbox returns a sandbox for one connection, which has a copy of that connection's NAT flow.
+// NewSandbox returns a sandbox for one connection, which has a copy of that connection's NAT flow and hint, and of its
+// service's passes.
 func (d *Dataplane) NewSandbox(ifindex table.Ifindex, client, service netip.AddrPort) (_ *Sandbox, err error) {
 	scratch, err := newDataplane()
 	if err != nil {
 		return nil, err
 	}
-	shared := map[string]*ebpf.Map{bpfMapTables: d.maps.Tables, bpfMapActiveTable: d.maps.ActiveTable, bpfMapRowSets: d.maps.RowSets}
+	shared := map[string]*ebpf.Map{bpfMapTables: d.maps.Tables, bpfMapActiveTable: d.maps.ActiveTable, bpfMapRowSets: d.maps.RowSets, bpfMapLease: d.maps.Lease}
 	if err := scratch.spec.LoadAndAssign(&scratch.maps, &ebpf.CollectionOptions{MapReplacements: shared}); err != nil {
 		return nil, explainLoad("create maps", err)
 	}
 
 	s := &Sandbox{Dataplane: scratch}
-	if err = errors.Join(scratch.readLive(), d.copyFlow(scratch, client, service)); err == nil {
+	if err = errors.Join(scratch.readLive(), d.copyFlow(scratch, client, service), d.copyGuidance(scratch, client, service)); err == nil {
 		s.program, err = scratch.LoadXDP(ifindex)
 	}
 	if err != nil {
@@ -59,6 +60,22 @@ func (d *Dataplane) copyFlow(to *Dataplane, client, service netip.AddrPort) erro
 		}
 		return errors.Join(err, to.maps.Flows.Put(firstEntry, copied))
 	})
+}
+
+func (d *Dataplane) copyGuidance(to *Dataplane, client, service netip.AddrPort) error {
+	var hints bpfHints
+	var passes bpfPasses
+	slot, index := uint32(flowSlot(client, service)), uint32(max(d.live.Load().services.index(service), 0))
+	return errors.Join(
+		d.maps.Hints.Lookup(slot, &hints), to.maps.Hints.Put(slot, &hints),
+		d.maps.Passes.Lookup(index, &passes), to.maps.Passes.Put(index, &passes),
+	)
+}
+
+// SenderMAC returns the source MAC by which the program knows a member's miss, as if it had come out of the tunnel.
+// Members behind one router share their own.
+func (s *Sandbox) SenderMAC(member table.MemberID) table.MAC {
+	return table.MAC{5: uint8(s.live.Load().nodes.index(member))} // See mac_standing_for in bpf/senders.h.
 }
 
 // Run gives the program a frame. It returns the frame that was transmitted, or nil.
@@ -93,7 +110,7 @@ func (d *Dataplane) Row(client, service netip.AddrPort) (slot int, row []table.M
 	return slot, live.decodeRow(rows[slot]), nil
 }
 
-// flowSlot is flow_slot in bpf/wire.h.
+// flowSlot is slot_in of flow_hash in bpf/wire.h.
 func flowSlot(client, service netip.AddrPort) int {
 	hash := foldAddress(client.Addr()) ^ uint64(swapPort(client.Port()))<<32 ^ uint64(swapPort(service.Port()))<<48
 	hash = (hash + foldAddress(service.Addr())*hashFold) * 0xbf58476d1ce4e5b9

@@ -28,13 +28,14 @@ func TestGoldenSlotsAndRows(t *testing.T) {
 	} {
 		r.family = golden.family
 		service := r.service(6443, append([]table.Roles{0}, slices.Repeat([]table.Roles{ready}, 10)...)...)
+		service.Backends = slices.DeleteFunc(service.Backends, func(b table.Backend) bool { return !slices.Contains(golden.row, b.Member.As4()[3]) })
 		r.serve(t, service)
 		p := r.segment(0, 6443)
 		p.from = netip.MustParseAddrPort(golden.client)
 
 		equal(t, "slot of "+golden.client, modelSlot(p.from, p.to), golden.slot)
 		equal(t, "row of "+golden.client, modelRow(service, golden.slot), golden.row)
-		r.expectWalk(t, p, golden.row, 8)
+		r.expectWalk(t, p.asSYN(), golden.row, 8)
 	}
 }
 
@@ -81,10 +82,16 @@ func TestFlowsSpreadEvenlyToTheirFirstChoice(t *testing.T) {
 
 func TestWalkTakesEveryStepOfBothPasses(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		service := r.service(freshPort(), slices.Repeat([]table.Roles{ready}, 10)...)
-		for _, service.Patient = range []bool{false, true} {
-			r.serve(t, service)
+		port := freshPort()
+		for _, patient := range []bool{false, true} {
 			for position := -1; position < table.RowLength; position++ {
+				roles := slices.Repeat([]table.Roles{ready}, table.RowLength)
+				if position < 0 {
+					roles = slices.Insert(roles, 0, 0)
+				}
+				service := r.service(port, roles...)
+				service.Patient = patient
+				r.serve(t, service)
 				segment, row := r.segmentWhere(service, selfAt(position))
 				for reason, p := range map[Reason]packet{"reset": segment, "refused": segment.asSYN()} {
 					last := r.expectWalk(t, p, row, 16)
@@ -148,6 +155,7 @@ func TestRolesDecideTheFirstTry(t *testing.T) {
 			p, row := r.segmentWhere(service, func(row []byte) bool { return slices.Equal(row, []byte{a, b}) })
 			r.expect(t, fmt.Sprint("SYN ", c), p.asSYN().bytes(), tried(p.asSYN(), row[c.synStep%8], c.synStep))
 			r.expect(t, fmt.Sprint("segment ", c), p.bytes(), tried(p, row[c.ackStep%8], c.ackStep))
+			r.forget(t)
 		}
 	})
 }

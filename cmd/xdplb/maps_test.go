@@ -147,6 +147,9 @@ vips: addresses, and where members are on their segments
 services: backends and their shares of slots
   none
 
+hints: where connections that are not on their first choice were last found
+  none
+
 counters: packets by backend and by reason
   BACKEND    PACKETS  BYTES  SYNS  MISSES
   10.0.0.12  1        2      3     4
@@ -225,7 +228,7 @@ func TestMapsDumpFilters(t *testing.T) {
 		"--vip 10.0.0.10 --service api --rows": "10.0.0.10 6443 16384",
 		"--vip 10.0.0.9":                       "the dataplane has no VIP 10.0.0.9; it has: 10.0.0.10, fd00::10",
 		"--vip 10.0.0.10 --service 80":         `the dataplane has no service "80"; it has: api (6443)`,
-		"flows\x1b": `there is no map "flows\x1b": use one of identity, lease, links, members, vips, services, counters, ` +
+		"flows\x1b": `there is no map "flows\x1b": use one of identity, lease, links, members, vips, services, hints, counters, ` +
 			"echoes, rivals, heirs, steerings, flows, condemned, sightings, bfd, memo",
 	} {
 		if got := summariseMaps(dumpMaps(pins, strings.Fields(args+" -o json")...)); got != want {

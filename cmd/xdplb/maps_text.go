@@ -108,10 +108,13 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 		if service.LocalFirst {
 			fmt.Fprintln(w, "  while that is Ready, it gets every new connection that reaches this node")
 		}
+		if service.Overflows {
+			fmt.Fprintln(w, "  a walk goes on past its row, to every backend")
+		}
 		fmt.Fprintf(w, "  peers for its own clients: %s\n", listOrNone(mapStrings(service.Peers)))
 		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", "draws a reset"))
 		writeMapTable(w, "  BACKEND\tSTATE\tSLOTS\t\tNEW CONNECTIONS", service.Backends, func(b loader.BackendDump) string {
-			return fmt.Sprintf("  %s\t%s\t%s\t%s\t%s", b.Member, string(b.State)+mapChoice(b.NAT, ", by NAT", ""), slotShare(b.Slots), slotBar(b.Slots), slotShare(b.SYNSlots))
+			return fmt.Sprintf("  %s\t%s\t%s\t%s\t%s", b.Member, describeBackend(b), slotShare(b.Slots), slotBar(b.Slots), slotShare(b.SYNSlots))
 		})
 		if service.Rows != nil {
 			fmt.Fprintln(w, "   SLOT  ROW")
@@ -120,6 +123,22 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 			fmt.Fprintf(w, "  %5d  %s\n", slot, listOrNone(mapStrings(row)))
 		}
 	}
+}
+
+func describeBackend(b loader.BackendDump) string {
+	return string(b.State) + mapChoice(b.NAT, ", by NAT", "") + mapChoice(b.Weight != 0, fmt.Sprintf(", weight %d", b.Weight), "") +
+		mapChoice(b.Passes != 0, fmt.Sprintf(", passed over %d more times", b.Passes), "")
+}
+
+// writeMapHints only counts them. The JSON has each one's slot.
+func writeMapHints(w io.Writer, dump loader.Dump) {
+	counts := map[table.MemberID]int{}
+	for _, hint := range dump.Hints {
+		counts[hint.Backend]++
+	}
+	writeMapTable(w, "BACKEND\tHINTS", slices.SortedFunc(maps.Keys(counts), table.MemberID.Compare), func(id table.MemberID) string {
+		return fmt.Sprintf("%s\t%d", id, counts[id])
+	})
 }
 
 func slotShare(slots int) string { return fmt.Sprintf("%5.1f%%", 100*float64(slots)/table.Slots) }

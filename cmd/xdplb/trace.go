@@ -85,7 +85,7 @@ func writeWalk(w io.Writer, packet string, walk trace.Walk, refusal string) {
 	var steps []string
 	for _, try := range walk.Tries {
 		steps = append(steps, fmt.Sprintf("is tried at %s (%s%s)%s", try.Member, mapChoice(try.Tunnel, "by tunnel, through ", ""), try.MAC,
-			mapChoice(try.SecondPass, ", in the second pass", "")))
+			mapChoice(try.SecondPass, ", in the second pass", "")+mapChoice(try.Hinted, ", by a hint", "")))
 	}
 	switch walk.End {
 	case trace.Taken:
@@ -96,6 +96,9 @@ func writeWalk(w io.Writer, packet string, walk trace.Walk, refusal string) {
 		steps = append(steps, "is "+refusal)
 	case trace.Dropped:
 		steps = append(steps, "is dropped, for the client to send again")
+	}
+	if walk.PassedOver > 0 {
+		packet += fmt.Sprintf(", which passes over the first %d Ready for having more than their share,", walk.PassedOver)
 	}
 	fmt.Fprintf(w, "\n%s\n  %s\n", packet, strings.Join(steps, "\n  after a miss, "))
 }

@@ -38,6 +38,8 @@ type Walk struct {
 	End   Outcome `json:"end"`
 	// NATBackend is where it goes if it ends as Translated.
 	NATBackend netip.AddrPort `json:"natBackend,omitzero"`
+	// PassedOver counts the Ready backends at the start of the row that a SYN leaves out, for having more than their share.
+	PassedOver int `json:"passedOver,omitempty"`
 }
 
 // A Try is the packet's trip to another node.
@@ -47,6 +49,8 @@ type Try struct {
 	SecondPass bool           `json:"secondPass"`
 	// Tunnel says that it is wrapped, and then the MAC may be a router's.
 	Tunnel bool `json:"tunnel,omitempty"`
+	// Hinted says that it goes there first because the connection was last found there.
+	Hinted bool `json:"hinted,omitempty"`
 }
 
 // An Outcome is how a walk ends.
@@ -75,11 +79,12 @@ func Run(dataplane *loader.Dataplane, client, service netip.AddrPort) (Trace, er
 
 	trace := Trace{Client: client, Service: service, Holder: vip.Holder, Row: []Backend{}}
 	w := walker{dataplane: dataplane, link: t.Links[link], vip: vip, client: client, service: service}
-	if trace.Slot, w.row, err = dataplane.Row(client, service); err != nil {
+	var row []table.MemberID
+	if trace.Slot, row, err = dataplane.Row(client, service); err != nil {
 		return Trace{}, err
 	}
 	entry, _ := vip.Service(service.Port())
-	for _, member := range w.row {
+	for _, member := range row {
 		backend := entry.Backends[slices.IndexFunc(entry.Backends, func(b table.Backend) bool { return b.Member == member })]
 		trace.Row = append(trace.Row, Backend{member, backend.Roles.State(), member == t.Self})
 	}
@@ -115,7 +120,6 @@ type walker struct {
 	dataplane       *loader.Dataplane
 	link            table.Link
 	vip             table.VIP
-	row             []table.MemberID
 	client, service netip.AddrPort
 }
 
@@ -131,6 +135,7 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 
 	walk := Walk{Tries: []Try{}}
 	from, ttl := clientMAC, uint8(frame.DefaultTTL)
+	var before loader.Counters
 	for {
 		packet := frame.TCP(w.client, w.service, flags, ttl, nil)
 		sent, err := sandbox.Run(frame.Ethernet(from, w.link.MAC, frame.TypeOf(w.client.Addr()), packet))
@@ -144,14 +149,22 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 			return walk, err
 		}
 
-		from, ttl = table.MAC(sent), frame.FirstMiss+step
-		position := int(step) % table.RowLength
-		if position >= len(w.row) || !slices.ContainsFunc(w.vip.Stations, func(s table.Station) bool { return s.Member == w.row[position] && s.MAC == from }) {
+		after, err := sandbox.Counters()
+		if err != nil {
+			return walk, err
+		}
+		// The counters say whom it was for, which a router's MAC does not.
+		i := slices.IndexFunc(w.vip.Stations, func(s table.Station) bool {
+			return after.Backends[s.Member].Packets > before.Backends[s.Member].Packets && s.MAC == table.MAC(sent)
+		})
+		if i < 0 {
 			return walk, errors.New("the table changed during the trace: run it again")
 		}
 		walk.Tries = append(walk.Tries, Try{
-			Member: w.row[position], MAC: from, SecondPass: step >= table.RowLength, Tunnel: len(sent) > frame.EthernetSize+len(packet),
+			Member: w.vip.Stations[i].Member, MAC: table.MAC(sent), SecondPass: step >= table.RowLength,
+			Tunnel: len(sent) > frame.EthernetSize+len(packet), Hinted: after.Reasons[loader.ReasonHinted] > before.Reasons[loader.ReasonHinted],
 		})
+		from, ttl, before = sandbox.SenderMAC(w.vip.Stations[i].Member), frame.FirstMiss+step, after
 	}
 }
 
@@ -169,11 +182,12 @@ func tryStep(sent []byte, client netip.Addr) (step uint8, tried bool) {
 }
 
 func end(sandbox *loader.Sandbox, transmitted bool, walk *Walk) error {
+	counters, err := sandbox.Counters()
+	walk.PassedOver = int(counters.Reasons[loader.ReasonPassedOver])
 	if transmitted {
 		walk.End = Translated
-		return sandbox.VisitFlows(func(flow loader.Flow) { walk.NATBackend = flow.Backend })
+		return errors.Join(err, sandbox.VisitFlows(func(flow loader.Flow) { walk.NATBackend = flow.Backend }))
 	}
-	counters, err := sandbox.Counters()
 	switch reasons := counters.Reasons; {
 	case reasons[loader.ReasonAccepted]+reasons[loader.ReasonDelivered] > 0:
 		walk.End = Taken

@@ -34,6 +34,8 @@ type connection struct {
 	target     netip.AddrPort
 	// mistaken says that the translator's table had an earlier instance at the target.
 	mistaken bool
+	// hint is where the kernel that last forwarded it found it.
+	hint hint
 }
 
 // translate notes that a node has had a new connection accepted at a backend's own address.

@@ -71,14 +71,15 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 		passes = [2]table.Roles{table.Ready, table.Fallback}
 	}
 
-	if service.LocalFirst && m.wants(c, false) {
+	if looksHereFirst(service, c) && m.wants(c, false) {
 		return m.take(c, m), m
 	}
 
 	row := rowOf(service.Backends, c.hash, make([]table.Backend, 0, 2*table.RowLength))
-	marked := false
+	stops := withTail(row, service.Backends)
+	marked, starts := false, [2]int{m.hintedStop(c, stops), 0}
 	for pass, role := range passes {
-		for _, backend := range row {
+		for _, backend := range stops[starts[pass]:] {
 			if backend.Roles&role == 0 {
 				continue
 			}
@@ -94,11 +95,12 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 				}
 				return m.openFlow(c, station, backend.NATPort), m
 			default:
+				m.leaveHint(c, backend.Member, pass == 1)
 				result, at := m.try(c, station, pass == 1)
 				if result != missed {
 					return result, at
 				}
-				marked = true
+				marked, c.hint = true, hint{}
 			}
 		}
 	}
@@ -108,6 +110,26 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 		return lost, nil
 	}
 	return m.passToStack(c), m
+}
+
+// A hint is one of bpf/hints.h.
+type hint struct {
+	keeper  *kernel
+	backend table.MemberID
+}
+
+func (m *machine) leaveHint(c *connection, backend table.MemberID, secondPass bool) {
+	if !c.isNew() && !secondPass {
+		c.hint = hint{m.kernel, backend}
+	}
+}
+
+// hintedStop returns where among the stops a connection's first pass begins.
+func (m *machine) hintedStop(c *connection, stops []table.Backend) int {
+	if c.hint.keeper != m.kernel {
+		return 0
+	}
+	return max(0, slices.IndexFunc(stops, func(b table.Backend) bool { return b.Member == c.hint.backend && b.Roles&table.Live != 0 }))
 }
 
 func (m *machine) try(c *connection, station table.Station, secondPass bool) (outcome, *machine) {
@@ -212,13 +234,33 @@ func (m *machine) connect(to *machine, target netip.AddrPort) outcome {
 	return taken
 }
 
-// rowOf orders backends by a rendezvous hash that, unlike table.Rows, can be asked for one slot.
+func looksHereFirst(service table.Service, c *connection) bool {
+	return service.LocalFirst || len(service.Backends) > table.RowLength && !c.isNew()
+}
+
+func withTail(row, backends []table.Backend) []table.Backend {
+	if len(backends) <= table.RowLength {
+		return row
+	}
+	return slices.Concat(row, slices.DeleteFunc(slices.Clone(backends), func(b table.Backend) bool { return slices.Contains(row, b) }))
+}
+
+// rowOf orders backends by a rendezvous hash that, unlike table.WeightedRows, can be asked for one slot. It picks
+// them as loader/rowsets.go does.
 func rowOf(backends []table.Backend, hash uint64, buffer []table.Backend) []table.Backend {
 	score := func(b table.Backend) uint64 {
 		x := (hash ^ uint64(b.Member.As4()[3])*0x9e3779b97f4a7c15) * 0xbf58476d1ce4e5b9
-		return (x ^ x>>29) * 0x94d049bb133111eb
+		return (x ^ x>>29) * 0x94d049bb133111eb / uint64(b.Weight.OrDefault())
 	}
 	buffer = append(buffer, backends...)
+	length := table.RowLength
+	if len(backends) > table.RowLength {
+		wanted := table.Fallback
+		if slices.ContainsFunc(backends, func(b table.Backend) bool { return b.Roles&table.Ready != 0 }) {
+			wanted = table.Ready
+		}
+		buffer, length = slices.DeleteFunc(buffer, func(b table.Backend) bool { return b.Roles&wanted == 0 }), length-1
+	}
 	slices.SortFunc(buffer, func(a, b table.Backend) int { return cmp.Compare(score(a), score(b)) })
-	return buffer[:min(len(buffer), table.RowLength)]
+	return buffer[:min(len(buffer), length)]
 }

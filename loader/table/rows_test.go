@@ -77,3 +77,48 @@ func TestRowsAreAWireFormat(t *testing.T) {
 		t.Errorf("digest of the rows is %#x, want %#x", got, want)
 	}
 }
+
+func weighted(first netip.Addr, weights ...Weight) (backends []Weighted) {
+	for i, id := range members(first, len(weights)) {
+		backends = append(backends, Weighted{id, weights[i]})
+	}
+	return backends
+}
+
+func TestSharesFollowTheWeights(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	for _, weights := range [][]Weight{{0, 0, 200}, {50, 100, 150}, {300, 100}, {1000, 500, 500, 1000}, {1, 2, 2}} {
+		worst, worstPoints, total := 0.0, 0.0, 0.0
+		for _, weight := range weights {
+			total += float64(weight.OrDefault())
+		}
+		for range 40 {
+			firsts := make([]float64, len(weights))
+			first := netip.AddrFrom4([4]byte{10, byte(random.Uint32()), byte(random.Uint32()), byte(random.Uint32())})
+			WeightedRows(weighted(first, weights...), func(_ int, row Row) { firsts[row[0]]++ })
+			for i, count := range firsts {
+				share := float64(weights[i].OrDefault()) / total
+				points := math.Abs(count/Slots - share)
+				worst, worstPoints = max(worst, points/share), max(worstPoints, points)
+			}
+		}
+		t.Logf("weights %v: at worst a share is off by %.2f points, or %.2f%% of itself", weights, worstPoints*100, worst*100)
+		if worstPoints > 0.01 {
+			t.Error("that is too much")
+		}
+	}
+}
+
+func TestAWeightMovesOnlyItsOwnBackend(t *testing.T) {
+	var before [Slots][]uint8
+	others := func(row Row) []uint8 {
+		return slices.DeleteFunc(slices.Clone(row), func(backend uint8) bool { return backend == 0 })
+	}
+	first := netip.MustParseAddr("10.0.0.11")
+	WeightedRows(weighted(first, 0, 0, 0, 30), func(slot int, row Row) { before[slot] = others(row) })
+	WeightedRows(weighted(first, 1000, 100, 0, 30), func(slot int, row Row) {
+		if len(row) != 4 || !slices.Equal(others(row), before[slot]) {
+			t.Fatalf("slot %d: %v became %v", slot, before[slot], row)
+		}
+	})
+}

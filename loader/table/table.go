@@ -72,6 +72,8 @@ type Service struct {
 	Translating bool
 	// LocalFirst has this node keep the new connections that reach it while it is Accepting.
 	LocalFirst bool
+	// Passing lets new connections pass over a backend, for as long as that has passes.
+	Passing bool
 	// Backends fill the rows. Each must have a Station on the VIP.
 	Backends []Backend
 	// Peers take this node's own clients when its backend can't.
@@ -84,6 +86,8 @@ type Backend struct {
 	Roles  Roles
 	// NATPort is where a backend with the NAT role listens, at its Station's address.
 	NATPort uint16
+	// Weight is zero at its default.
+	Weight Weight
 }
 
 // Roles say which walks stop at a backend. A walk makes two passes over its row.
@@ -138,7 +142,7 @@ func (v VIP) equal(other VIP) bool {
 func (s Service) equal(other Service) bool {
 	return s.Name == other.Name && s.Port == other.Port && s.Target == other.Target && s.Redirected == other.Redirected &&
 		s.Accepting == other.Accepting && s.Patient == other.Patient && s.Translating == other.Translating && s.LocalFirst == other.LocalFirst &&
-		slices.Equal(s.Backends, other.Backends) && slices.Equal(s.Peers, other.Peers)
+		s.Passing == other.Passing && slices.Equal(s.Backends, other.Backends) && slices.Equal(s.Peers, other.Peers)
 }
 
 // VIP returns the entry for an address.

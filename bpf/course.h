@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
+// Where a packet's walk starts or goes on. None of it needs the packet, so the walk calls it by global functions, which
+// the verifier checks once. For its sake they test their pointers, which are never null.
+#pragma once
+
+#include "hints.h"
+#include "passes.h"
+
+// What is left of a walk.
+struct course {
+	__u64 hash;
+	__u64 row;
+	steps_t steps;
+	__u8 self;
+	bool syn;
+	bool own_first; // This node looks among its own sockets before its turn.
+	bool hinted_here;
+};
+
+static __always_inline void put_in_tail(struct course *course, __u32 node, __u32 step)
+{
+	course->row |= (__u64)(node % MAX_NODES) << TAIL * 8;
+	course->steps |= 1 << step;
+}
+
+// Leaves the steps from the given one on. If that is a tail's, it goes on after that node.
+static __always_inline void set_steps(struct course *course, const struct service *service, __u32 from, __u32 after)
+{
+	course->steps = eligible_steps(service, course->row, course->syn) & ~0u << from;
+	if (!service->overflows)
+		return;
+
+	const enum role role = first_role(course->syn);
+	__u32 step = TAIL, node = from <= TAIL ? next_in_tail(service, course->row, course->self, after, role) : 0;
+	if (!node) {
+		step += ROW_LENGTH;
+		node = next_in_tail(service, course->row, course->self, from == step ? after : 0, role << 1);
+	}
+	if (node)
+		put_in_tail(course, node, step);
+	// The tail lacks this node, and the row may.
+	course->own_first = !course->syn && !(course->steps & 1);
+}
+
+// Starts at the step of a later packet's hint, if that is to another node. If the hint is wrong, the second pass
+// finds the owner.
+static __always_inline bool follow_hint(struct course *course, const struct service *service)
+{
+	const __u32 hint = find_hint(course->hash), node = hint % MAX_NODES;
+	const __u32 step = hint >> 8 < TAIL ? hint >> 8 : TAIL;
+
+	course->hinted_here = node && node == course->self;
+	if (!node || course->hinted_here)
+		return false;
+	if (!(service->roles[node] & ROLE_LIVE) || !has_step(service, course->row, node, step)) {
+		drop_hint(course->hash, node);
+		return false;
+	}
+	count(REASON_HINTED);
+	course->steps = 1 << step;
+	if (step == TAIL)
+		put_in_tail(course, node, step);
+	return true;
+}
+
+// For a client's packet.
+__noinline int start_course(struct course *course, const struct service *service)
+{
+	if (!course || !service)
+		return 0;
+	course->row = row_of(service, course->hash);
+	// A SYN's ports may be those of a connection whose socket lingers where its hint leads.
+	if (course->syn)
+		drop_hint(course->hash, find_hint(course->hash) % MAX_NODES);
+	else if (follow_hint(course, service))
+		return 0;
+
+	set_steps(course, service, 0, 0);
+	course->own_first |= service->local_first | course->hinted_here;
+	return 0;
+}
+
+// Follows start_course. As a part of that it would need more stack than older kernels allow.
+__noinline int pass_over(struct course *course, const struct service *service, __u32 index, __u32 sequence)
+{
+	if (course && service && course->syn && service->passing)
+		course->steps &= ~steps_passed_over(index, course->hash, sequence, course->row,
+						    row_steps(service, course->steps));
+	return 0;
+}
+
+// For a miss. It counts only from a node that has its step, and otherwise this returns false. Any other is forged,
+// or crossed a change of rows, after which going on could skip the owner.
+__noinline int resume_course(struct course *course, const struct service *service, __u32 sender, __u32 step)
+{
+	struct backend_counters *counters = element(&backends, sender);
+
+	if (!course || !service || !counters || !sender || !has_step(service, course->row, sender, step))
+		return false;
+	counters->misses++;
+	drop_hint(course->hash, sender);
+
+	const bool in_tail = is_tail(service, step);
+	set_steps(course, service, in_tail ? step : step + 1, in_tail ? sender : 0);
+	return true;
+}
+
+// A SYN leaves no hint: one that is forged or late would draw the packets of a connection that is open elsewhere.
+// Nor does the second pass, whose takers may not be owners.
+__noinline int leave_hint(const struct course *course, const struct service *service, __u32 node, __u32 step)
+{
+	if (course && service && !course->syn && step && step < ROW_LENGTH)
+		note_hint(course->hash, node, is_tail(service, step) ? TAIL + node : step);
+	return 0;
+}
+
+// Notes what this node has found among its own sockets. A client's packet that ends here at once needs no hint.
+__noinline int amend_own_hint(const struct course *course, __u32 ttl, bool takes, bool owns)
+{
+	if (!course || course->syn)
+		return 0;
+	if (owns && (ttl & MARK_MASK) == MARK_BASE)
+		note_hint(course->hash, course->self, CERTAIN_DEPTH);
+	else if (!takes && course->hinted_here)
+		drop_hint(course->hash, course->self);
+	return 0;
+}
