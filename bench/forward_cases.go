@@ -27,6 +27,7 @@ const (
 	ownerLookup    report.Measure = "owner takes a try"
 	backendMiss    report.Measure = "backend sends a miss"
 	walkOn         report.Measure = "holder walks on after a miss"
+	hintedFlow     report.Measure = "one flow off its first choice"
 	wrapperCost    report.Measure = "subtracted: wrapper and empty program"
 
 	countedTry  loader.Reason = "sent to a backend"
@@ -60,7 +61,8 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 	ipv6, err4 := r.loadXdplb(forwardView{vip: forwardVIP6, services: 1, backends: 3})
 	nat, err5 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, nat: true})
 	wrapping, err6 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, tunnel: 1448})
-	if err := errors.Join(err1, err2, err3, err4, err5, err6); err != nil {
+	walking, err7 := r.loadXdplb(plainView) // Its hint would take the others' flow off the shortcut.
+	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
 		return nil, err
 	}
 	reply, err := r.openNATFlow(nat)
@@ -76,6 +78,9 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 	try := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardTry, forwardMAC(2) })
 	unknownTry := try.with(func(s *forwardSegment) { s.from = netip.AddrPortFrom(s.from.Addr(), 1) })
 	miss := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first.Frame) })
+	if _, err := r.watch.Time(walking.program, miss.stream(), 1); err != nil {
+		return nil, err
+	}
 
 	const transmit, pass = stopwatch.Transmit, stopwatch.Pass
 	tried, wrapped := []loader.Reason{countedTry}, []loader.Reason{countedTry, "wrapped"}
@@ -93,7 +98,8 @@ func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
 		{natReply, nat, reply, transmit, []loader.Reason{"nat_returned"}},
 		{ownerLookup, plain, try, pass, []loader.Reason{"delivered"}},
 		{backendMiss, plain, unknownTry, transmit, []loader.Reason{"miss_no_socket"}},
-		{walkOn, plain, miss, transmit, []loader.Reason{countedMiss, countedTry}},
+		{walkOn, walking, miss, transmit, []loader.Reason{countedMiss, countedTry}},
+		{hintedFlow, walking, forwardFlow, transmit, []loader.Reason{countedTry, loader.ReasonHinted}},
 	}, nil
 }
 

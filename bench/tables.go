@@ -50,6 +50,7 @@ var forwardingTable = report.Table{
 		ownRow(ownerLookup),
 		ownRow(backendMiss),
 		ownRow(walkOn),
+		ownRow(hintedFlow),
 		row(wrapperCost),
 	},
 }
