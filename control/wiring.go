@@ -100,10 +100,11 @@ func wireMember(n *node) (wiring, error) {
 		return wiring{}, err
 	}
 	n.closers = append(n.closers, sender)
+	notices := reconcile.NewNoticeBox(n.Tables.Instance())
 	// A port that accepts is a sign of life. Until a new dataplane answers echoes, the others would credit that to
 	// the one that was here before a reboot, and leave its clients waiting.
 	members, err := source.ListenForMembers(cluster.Options{
-		Self: place.ID, Keys: settings.Keys, Log: n.Log, OnConnections: n.lists.Keep, AcceptLater: !n.adopted,
+		Self: place.ID, Keys: settings.Keys, Log: n.Log, OnConnections: n.lists.Keep, OnNotice: notices.Receive, AcceptLater: !n.adopted,
 	}, sender)
 	if err != nil {
 		return wiring{}, err
@@ -134,6 +135,8 @@ func wireMember(n *node) (wiring, error) {
 		return wiring{}, err
 	}
 	sites.Accept(settings, place)
+	balancer := reconcile.NewBalancer(n.Node, notices, members.SendNotice)
+	n.admin.server.Balancer = balancer
 
 	return wiring{
 		prober:  liveness.NewProber(n.Tables.Dataplane, sender),
@@ -156,6 +159,7 @@ func wireMember(n *node) (wiring, error) {
 			reconcile.NewNATPorts(),
 			reconcile.NewReplicas(n.Node, n.lists, members.ShareConnections),
 			reconcile.NewOrphans(n.Node, n.lists, members.ShareConnections),
+			balancer,
 
 			advertise.NewBGP(n.Board, n.Journal, n.Tables.Dataplane),
 			advertise.NewRoutes(n.Board, n.Journal),

@@ -125,6 +125,13 @@ groups:
         annotations:
           summary: "The NAT table on {{ $labels.instance }} is {{ $value | humanizePercentage }} full. See `xdplb maps dump flows`."
 
+      - alert: XdplbUnevenLoad
+        expr: max by (vip, port) (xdplb_skewed) == 1
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "The connections to port {{ $labels.port }} of {{ $labels.vip }} are spread unevenly. See `xdplb rebalance --dry-run`."
+
       - alert: XdplbConfigRefused
         expr: xdplb_config_valid == 0
         for: 5m

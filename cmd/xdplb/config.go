@@ -19,6 +19,8 @@ func bindConfig(cmd *cobra.Command, proc process) *config.Source {
 	flags.StringVar(&given.Interface, "interface", "", "`name` of the interface (default: the one whose subnet holds the VIP)")
 	flags.StringVar(&given.Priority, "priority", "",
 		fmt.Sprintf("`number` up to 255; the highest holds the VIP, 0 never does (default %d)", config.DefaultPriority))
+	flags.StringVar(&given.Weight, "weight", "",
+		fmt.Sprintf("`number` from 1 to %d; sets this node's share of new connections (default %d)", config.MaxWeight, config.DefaultWeight))
 	flags.StringVar(&given.Attach, "attach", "", "`mode`: auto, native, generic or tc (default auto)")
 	flags.StringVar(&given.Role, "role", "", "`role`: member, or client to steer only this node's own connections (default member)")
 	flags.StringArrayVar(&given.Peers, "peers", nil, "addresses or DNS names of the masters, as a `list` with commas")

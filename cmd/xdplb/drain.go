@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/internal/balance"
 )
 
 const drainPollInterval = 250 * time.Millisecond
@@ -22,26 +24,39 @@ func newDrainCommand(proc process) *cobra.Command {
 Established connections go on. So a holder keeps a VIP while it has connections under NAT that no
 other could deliver. With 'forwarding: none' the VIP has to move, which ends the holder's connections.
 
+Kubernetes clients keep a connection for days, so '--wait' alone may never end. '--close' ends them, and
+with them any 'kubectl exec' or 'port-forward' through this node.
+
 A drain lasts until 'xdplb undrain' or a reboot.`,
-		Example: "  xdplb drain --wait --timeout 5m",
+		Example: "  xdplb drain --close 30s\n  xdplb drain --wait --timeout 5m",
 		Args:    cobra.NoArgs,
 	}
 	wait := cmd.Flags().Bool("wait", false, "return only when this node has no connection left")
 	timeout := cmd.Flags().Duration("timeout", 0, "fail if --wait takes longer than this (default: no limit)")
+	closeOver := cmd.Flags().Duration("close", 0, "close the remaining connections evenly over this `duration`, and return when none is left")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx := cmd.Context()
+		ctx, closing := cmd.Context(), cmd.Flags().Changed("close")
+		if *closeOver < 0 {
+			return errors.New("--close can't be negative: give a duration such as 30s, or 0s to close all at once")
+		}
 		if err := (admin.Client{}).SetDrained(ctx, true); err != nil {
 			return err
 		}
 		fmt.Fprintln(proc.stdout, "This node is drained: new connections go elsewhere. `xdplb undrain` brings it back.")
-		if !*wait {
+		if !*wait && !closing {
 			return nil
 		}
 		if *timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, *timeout)
 			defer cancel()
+		}
+		if closing {
+			if err := closeAll(ctx, admin.Client{}, *closeOver, proc.stdout); err != nil {
+				return fmt.Errorf("stopped closing connections; the node stays drained: %w", err)
+			}
+			return nil
 		}
 		return countDown(ctx, admin.Client{}, proc.stdout)
 	}
@@ -69,6 +84,23 @@ func countDown(ctx context.Context, agent admin.Agent, w io.Writer) error {
 			return nil
 		}
 	}
+}
+
+// closeAll ends the connections that keep this node from going down, and prints how many are left whenever that changes.
+func closeAll(ctx context.Context, agent balancer, over time.Duration, w io.Writer) error {
+	fmt.Fprintln(w, sessionsWarning)
+	emptying, shown := balance.NewEmptying(time.Now(), over), -1
+	return giveOrders(ctx, agent, func(s balance.Snapshot, command uint32) (balance.Order, bool, error) {
+		order, left, done, err := emptying.Step(time.Now(), s, command)
+		if err == nil && left != shown {
+			shown = left
+			fmt.Fprintln(w, "Connections left:", left)
+		}
+		if uncounted := s.Uncounted(); done && len(uncounted) > 0 {
+			fmt.Fprintf(w, "These members tell no counts, so any connections that they send here by NAT are still open: %s\n", listOrNone(mapStrings(uncounted)))
+		}
+		return order, done, err
+	})
 }
 
 func newUndrainCommand(proc process) *cobra.Command {

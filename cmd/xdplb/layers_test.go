@@ -14,7 +14,7 @@ var layers = [][]string{
 	{"loader/rtnetlink", "loader/sockdiag", "internal/nic"},
 	{"loader"},
 	{
-		"control/*", "internal/attachmode", "internal/bgp", "internal/duplicates", "internal/hook", "internal/netfilter", "internal/relay",
+		"control/*", "internal/attachmode", "internal/balance", "internal/bgp", "internal/duplicates", "internal/hook", "internal/netfilter", "internal/relay",
 		"internal/selftest", "internal/signs", "internal/tunnel",
 	},
 	{"internal/agent"},

@@ -53,7 +53,7 @@ func newRootCommand(proc process) *cobra.Command {
 	root.SetArgs(proc.args)
 	root.SetOut(proc.stdout)
 	root.SetErr(proc.stderr)
-	root.AddCommand(newRunCommand(proc), newStatusCommand(proc), newDrainCommand(proc), newUndrainCommand(proc))
+	root.AddCommand(newRunCommand(proc), newStatusCommand(proc), newDrainCommand(proc), newUndrainCommand(proc), newRebalanceCommand(proc))
 	root.AddCommand(newTraceCommand(proc), newCleanupCommand(proc), newDoctorCommand(proc), newVersionCommand(proc))
 	root.AddCommand(newManifestCommand(proc), newInstallCommand(proc), newUninstallCommand(proc), newDowngradeCommand(proc))
 	root.AddCommand(newConfigCommand(proc), newKeygenCommand(proc), newMapsCommand(proc))

@@ -58,6 +58,7 @@ func agentFlags(source config.Source, file string, cfg config.Config) []string {
 		{"key-file", typed.KeyFile, cfg.KeyFile},
 		{"interface", typed.Interface, cfg.Interface},
 		{"priority", typed.Priority, strconv.Itoa(int(cfg.Priority))},
+		{"weight", typed.Weight, strconv.Itoa(int(cfg.Weight.OrDefault()))},
 		{"attach", typed.Attach, string(cfg.Attach)},
 		{"role", typed.Role, string(cfg.Role)},
 		{"peers", strings.Join(typed.Peers, ""), strings.Join(peers, ",")},

@@ -19,8 +19,12 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// shownEvents keeps the status on one screen; -o json has more.
-const shownEvents = 5
+const (
+	// shownEvents keeps the status on one screen; -o json has more.
+	shownEvents = 5
+	// lastingSkew is longer than a burst of short connections.
+	lastingSkew = 10 * time.Second
+)
 
 var (
 	conditionColours = map[admin.Condition]colour{admin.Serving: green, admin.Degraded: yellow, admin.Down: red}
@@ -185,6 +189,11 @@ func (p statusPage) writeService(w io.Writer, status admin.Status, vip admin.VIP
 			fmt.Fprintf(w, " (%s, since %s ago)", backend.Reason, p.age(backend.Since))
 		}
 		fmt.Fprintln(w)
+	}
+	for _, load := range status.Loads {
+		if load.Service == netip.AddrPortFrom(vip.Address, service.Port) && !load.SkewedSince.IsZero() && p.age(load.SkewedSince) >= lastingSkew {
+			fmt.Fprintf(w, "  %s %s, for %s now: `xdplb rebalance` evens that out\n", p.paint(yellow, "Uneven:"), describeOpen(load), p.age(load.SkewedSince))
+		}
 	}
 }
 

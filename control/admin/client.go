@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -22,7 +23,7 @@ type Client struct{}
 
 // Status asks for the agent's status.
 func (Client) Status(ctx context.Context) (status Status, err error) {
-	body, err := call(ctx, http.MethodGet, "/status")
+	body, err := call(ctx, http.MethodGet, "/status", nil)
 	if err == nil {
 		err = json.Unmarshal(body, &status)
 	}
@@ -35,11 +36,11 @@ func (Client) SetDrained(ctx context.Context, drained bool) error {
 	if drained {
 		path = "/drain"
 	}
-	_, err := call(ctx, http.MethodPost, path)
+	_, err := call(ctx, http.MethodPost, path, nil)
 	return err
 }
 
-func call(ctx context.Context, method, path string) ([]byte, error) {
+func call(ctx context.Context, method, path string, content []byte) ([]byte, error) {
 	client := http.Client{
 		Timeout: requestTimeout + time.Second,
 		Transport: &http.Transport{
@@ -49,7 +50,7 @@ func call(ctx context.Context, method, path string) ([]byte, error) {
 			},
 		},
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://xdplb"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, method, "http://xdplb"+path, bytes.NewReader(content))
 	if err != nil {
 		return nil, err
 	}

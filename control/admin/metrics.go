@@ -66,6 +66,8 @@ var (
 	passive     = gauge("passive", "Whether this node takes no part in the VIP.", "vip")
 	failovers   = counter("failovers", "Changes of holder that this agent has seen.", "vip")
 	connections = gauge("connections", "Open connections that this node serves.", "vip", "port")
+	skewed      = gauge("skewed", "Whether some Ready backend is more than a quarter off its share of the open connections, and further than by chance.", "vip", "port")
+	closed      = counter("closed_connections", "Connections that this node closed for `xdplb rebalance` and `xdplb drain --close`.")
 
 	announcing    = gauge("announcing", "Whether this node draws the VIP's traffic. Absent on a client, and with `announce: false`.", "vip")
 	notifyCalls   = counter("notify_calls", "Calls of the VIP's notify hook that succeeded or failed.", "vip", "result")
@@ -87,6 +89,8 @@ var (
 	backendPath        = gauge("backend_path", "1 for the way this node would reach the backend (direct, tunnel, tunnel-both-ways or nat), else 0.", "vip", "port", "backend", "path")
 	tunnelMTU          = gauge("tunnel_mtu_bytes", "The largest packet that the tunnel to the backend carries. Absent where there is none.", "vip", "port", "backend")
 	backendUnreachable = gauge("backend_unreachable", "1 for the likely cause (firewall, no-route, dead-gateway or wrong-route) if clients can't reach the backend, else 0.", "vip", "port", "backend", "cause")
+	backendConnections = gauge("backend_connections", "Open connections of a Ready backend, through whichever node they came.", "vip", "port", "backend")
+	backendWeight      = gauge("backend_weight", "The weight of a Ready backend.", "vip", "port", "backend")
 	backendPackets     = counter("backend_packets", "Packets that this node sent to the backend.", "backend")
 	backendBytes       = counter("backend_bytes", "Bytes that this node sent to the backend.", "backend")
 	backendSYNs        = counter("backend_syns", "New connections that this node offered to the backend.", "backend")
@@ -124,6 +128,8 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	s.put(configValid, number(status.Reloads.Error == ""))
 	s.put(reloads, float64(status.Reloads.Applied), "applied")
 	s.put(reloads, float64(status.Reloads.Refused), "refused")
+	s.put(closed, float64(status.Closed))
+	s.putLoads(status.Loads)
 	s.putCounters(status.Counters)
 	for _, session := range status.BGP {
 		s.putSession(session)

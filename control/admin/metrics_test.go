@@ -18,6 +18,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/balance"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -65,7 +66,11 @@ func exampleAgent() *stillAgent {
 			{VIPView: view, Failovers: 5, Connections: map[uint16]int{6443: 6}, Notify: &Notify{Error: "locked", Succeeded: 31, Failed: 32}},
 			{VIPView: plan.VIPView{Address: netip.MustParseAddr("10.9.0.10"), AnnounceBy: config.AnnounceByBGP, Unrouted: true}},
 		},
-		BGP:     []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
+		BGP:    []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
+		Closed: 51,
+		Loads: []balance.Load{{
+			Service: netip.MustParseAddrPort("10.0.0.10:6443"), SkewedSince: time.Unix(1, 0), Backends: []balance.Backend{{Member: self, Weight: 52, Open: 53}},
+		}},
 		Reloads: Reloads{Applied: 7, Refused: 8, Error: "a typo"},
 		Counters: loader.Counters{
 			Reasons:  map[loader.Reason]uint64{"accepted": 11, "miss_no_socket": 12, "drop_suspect": 13, "refused": 14, "reset": 15},
@@ -106,6 +111,10 @@ func exposition(t *testing.T, agent *stillAgent) string {
 func TestMetricsSayWhatTheStatusSays(t *testing.T) {
 	got := exposition(t, exampleAgent())
 	for sample := range strings.Lines(`xdplb_build_info{role="member",version="v1.2.3"} 1
+xdplb_closed_connections_total 51
+xdplb_backend_weight{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 52
+xdplb_backend_connections{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 53
+xdplb_skewed{port="6443",vip="10.0.0.10"} 1
 xdplb_condition{condition="degraded"} 1
 xdplb_condition{condition="down"} 0
 xdplb_config_valid 0

@@ -42,6 +42,8 @@ type Agent interface {
 type Server struct {
 	// Pprof adds Go's profiles to the socket. They stay off the metrics listener, which anybody may reach.
 	Pprof bool
+	// Balancer is nil on a client.
+	Balancer Balancer
 
 	socket  net.Listener
 	metrics *port.TCP
@@ -92,7 +94,7 @@ func ignoreClosed(err error) error {
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context, agent Agent, metrics prometheus.Gatherer) error {
-	commands := withTimeout(commandRoutes(agent))
+	commands := withTimeout(withBalancer(commandRoutes(agent), s.Balancer))
 	if s.Pprof {
 		commands = withProfiles(commands)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/printable"
+	"github.com/xdplb/xdplb/internal/balance"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -30,6 +31,10 @@ type Status struct {
 	Reloads  Reloads         `json:"reloads"`
 	// Relayed counts the open connections that pass through the agent, and would end with it.
 	Relayed int `json:"relayed"`
+	// Loads say how each service's connections are spread. A client has none.
+	Loads []balance.Load `json:"loads,omitempty"`
+	// Closed counts the connections that this agent has closed for `xdplb rebalance` and `xdplb drain --close`.
+	Closed int `json:"closed,omitempty"`
 	// BGP has a session for each of this node's neighbours.
 	BGP []BGPSession `json:"bgp,omitempty"`
 	// Reconcilers are the agent's workers that each keep one kind of state in the kernel.

@@ -39,14 +39,24 @@ type Census struct {
 	Incomplete error
 	// Flows counts the connections under NAT in every state. Open and Lists include the open ones.
 	Flows map[netip.AddrPort]int
+	// Served splits Open by where the connections end, and OwnClients counts those that also begin on this node.
+	Served     map[Leg]int
+	OwnClients map[netip.AddrPort]int
 	// Lists has the open ones whose clients are on other machines, by VIP.
 	Lists map[netip.Addr]*cluster.ConnectionList
+}
+
+// A Leg is a service's connections that end in one place.
+type Leg struct {
+	Service netip.AddrPort
+	// Through is the backend of flows under NAT, and zero for this node's own.
+	Through netip.Addr
 }
 
 func newCensus(vips []netip.Addr) Census {
 	census := Census{
 		Sockets: map[netip.AddrPort]int{}, Open: map[netip.AddrPort]int{}, Flows: map[netip.AddrPort]int{},
-		Lists: map[netip.Addr]*cluster.ConnectionList{},
+		Served: map[Leg]int{}, OwnClients: map[netip.AddrPort]int{}, Lists: map[netip.Addr]*cluster.ConnectionList{},
 	}
 	for _, vip := range vips {
 		census.Lists[vip] = &cluster.ConnectionList{VIP: vip}
@@ -161,7 +171,7 @@ func (c Census) addSocket(connection sockets.Connection) {
 	}
 	c.Sockets[connection.Local]++
 	if connection.Open {
-		c.addOpen(connection.Local, connection.Remote)
+		c.addOpen(Leg{Service: connection.Local}, connection.Remote)
 	}
 }
 
@@ -169,15 +179,18 @@ func (c Census) addSocket(connection sockets.Connection) {
 func (c Census) addFlow(flow loader.Flow) (keep bool) {
 	c.Flows[flow.Service]++
 	if flow.State == loader.FlowOpen {
-		c.addOpen(flow.Service, flow.Client)
+		c.addOpen(Leg{flow.Service, flow.Backend.Addr()}, flow.Client)
 	}
 	return c.Lists[flow.Service.Addr()] != nil
 }
 
-func (c Census) addOpen(service, client netip.AddrPort) {
-	c.Open[service]++
-	if list := c.Lists[service.Addr()]; list != nil && client.Addr() != list.VIP {
-		list.Add(service.Port(), client)
+func (c Census) addOpen(leg Leg, client netip.AddrPort) {
+	c.Open[leg.Service]++
+	c.Served[leg]++
+	if client.Addr() == leg.Service.Addr() {
+		c.OwnClients[leg.Service]++
+	} else if list := c.Lists[leg.Service.Addr()]; list != nil {
+		list.Add(leg.Service.Port(), client)
 	}
 }
 

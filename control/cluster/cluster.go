@@ -1,5 +1,5 @@
-// Package cluster carries messages between members: their reports, their connection lists, and the
-// beacons by which they find each other.
+// Package cluster carries messages between members: their reports, their lists and counts of connections, and
+// the beacons by which they find each other.
 //
 // memberlist provides encryption, framing and the exchange of all reports. Its verdicts on who is alive
 // are not used: they take seconds, and mistake a slow agent for a dead host. Nor are its broadcasts,
@@ -31,6 +31,8 @@ type Options struct {
 	Log  *zap.Logger
 	// OnConnections is given each list that another member shares, on any goroutine.
 	OnConnections func(*ConnectionList)
+	// OnNotice, if set, is given what another member passes to SendNotice, on any goroutine.
+	OnNotice func([]byte) error
 	// AcceptLater leaves the TCP port closed until Accept is called.
 	AcceptLater bool
 }
@@ -40,6 +42,7 @@ type Options struct {
 type Cluster struct {
 	*delegate
 	*joiner
+	*noticeSender
 	endpoint *endpoint
 	outbox   *outbox
 	relay    *relay
@@ -62,6 +65,7 @@ func Listen(options Options) (*Cluster, error) {
 	c.outbox = newOutbox(options.Log, func(to table.MemberID, message []byte) error {
 		return c.endpoint.send(gossipPortOf(to.Addr), message)
 	})
+	c.noticeSender = &noticeSender{send: c.outbox.send}
 	c.relay = &relay{outbox: c.outbox}
 	c.onKnown = c.relay.setMembers
 	if err = c.Rename(options.Self); err == nil && !options.AcceptLater {

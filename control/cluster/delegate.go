@@ -72,6 +72,11 @@ func (d *delegate) receive(message []byte) error {
 		return d.deliverList(decodeConnections(body))
 	case kindPositions:
 		return d.deliverList(decodePositions(body))
+	case kindNotice:
+		if d.options.OnNotice == nil {
+			return nil
+		}
+		return d.options.OnNotice(body)
 	default:
 		return nil // A later version's, which does not expect this one to understand.
 	}

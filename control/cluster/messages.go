@@ -22,6 +22,7 @@ const (
 	kindReports     kind = 1 // a JSON array of plan.Report
 	kindConnections kind = 2 // see ConnectionList
 	kindPositions   kind = 3 // the same, with more about it
+	kindNotice      kind = 4 // a balance.Notice in JSON
 )
 
 const maxTextSize = 160

@@ -37,6 +37,7 @@ type Config struct {
 	Interface      string // empty: the one whose subnet holds the VIP
 	Attach         Attach
 	Priority       Priority
+	Weight         Weight // zero at its default
 	Role           Role
 	Peers          []Peer
 	ProbeInterval  time.Duration
@@ -70,6 +71,8 @@ type Service struct {
 	Check      Check
 	// Backends, if there are any, are the only machines that serve it. They need no agent.
 	Backends []Peer
+	// ByLoad is `balance: load`: a new connection passes over a backend that has well above its share of open ones.
+	ByLoad bool
 }
 
 // Backends returns each machine that some service lists, once.
@@ -125,6 +128,24 @@ type Priority uint8
 
 // DefaultPriority is the priority of a member that is given none.
 const DefaultPriority Priority = 100
+
+// Weight is the size of a member's backends, beside the others'.
+type Weight uint16
+
+// The limits of a weight.
+const (
+	DefaultWeight Weight = 100
+	MaxWeight     Weight = 1000
+)
+
+// OrDefault returns the weight that counts.
+func (w Weight) OrDefault() Weight { return cmp.Or(w, DefaultWeight) }
+
+// The values of balance.
+const (
+	balanceHash = "hash"
+	balanceLoad = "load"
+)
 
 // Attach is the kernel hook that runs the dataplane.
 type Attach string

@@ -11,8 +11,8 @@ import (
 const fingerprintSize = 4 // bytes: enough to show a difference that nobody is hiding
 
 // Fingerprint returns eight hex digits that are the same on nodes whose shared settings agree: the timers and each
-// VIP's Fingerprint. Paths, interfaces, attach, priority, role, peers, metricsAddress, bgp, routeTable, notify and the
-// order of lists do not count. It equals ReleasedFingerprint unless the config uses a key which that leaves out.
+// VIP's Fingerprint. Paths, interfaces, attach, priority, weight, role, peers, metricsAddress, bgp, routeTable, notify and
+// the order of lists do not count. It equals ReleasedFingerprint unless the config uses a key which that leaves out.
 func (c Config) Fingerprint() string { return c.fingerprintWith(VIP.Fingerprint) }
 
 // ReleasedFingerprint is the fingerprint as the first release computes it, without the keys that came later.
@@ -56,6 +56,9 @@ func (v VIP) laterFacts() (facts []string) {
 	for _, s := range v.Services {
 		if rise, fall := s.Check.Thresholds(); rise != defaultRise || fall != defaultFall {
 			facts = append(facts, fmt.Sprintf("thresholds %d %d %d", s.Port, rise, fall))
+		}
+		if s.ByLoad {
+			facts = append(facts, fmt.Sprintf("by load %d", s.Port))
 		}
 		for _, backend := range s.Backends {
 			facts = append(facts, fmt.Sprintf("backend %d %s", s.Port, backend))

@@ -81,7 +81,7 @@ func TestReleasedFingerprintIsTheReleasesOwn(t *testing.T) {
 
 // localFields are those that may differ between the nodes of a cluster, beside all under BGP.
 var localFields = []string{
-	"KeyFile", "Interface", "Attach", "Priority", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
+	"KeyFile", "Interface", "Attach", "Priority", "Weight", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
 	"VIPs.RouteTable", "VIPs.Notify.Command", "VIPs.Notify.URL", "VIPs.Notify.CAFile", "VIPs.Notify.TokenFile", "VIPs.Notify.Timeout", "VIPs.Notify.Interval",
 	"VIPs.Services.Check.CAFile", "VIPs.Services.Check.CertFile", "VIPs.Services.Check.KeyFile", "VIPs.Services.Check.TokenFile",
 }
@@ -146,5 +146,23 @@ func setExample(t *testing.T, path string, field reflect.Value) {
 		field.SetUint(7)
 	default:
 		t.Fatalf("setExample has no value for %s, a %s", path, field.Type())
+	}
+}
+
+func TestWeightIsANodesOwnAndBalanceIsShared(t *testing.T) {
+	plain := mustParse(t, "vips: [{address: 10.0.0.10, services: [port: 80]}]")
+	if spelled := mustParse(t, "weight: 100\nvips: [{address: 10.0.0.10, services: [{port: 80, balance: hash}]}]"); !reflect.DeepEqual(spelled, plain) {
+		t.Errorf("the defaults make %+v", spelled)
+	}
+	heavy := mustParse(t, "weight: 300\nvips: [{address: 10.0.0.10, services: [port: 80]}]")
+	byLoad := mustParse(t, "vips: [{address: 10.0.0.10, services: [{port: 80, balance: load}]}]")
+	if heavy.Fingerprint() != plain.Fingerprint() || byLoad.Fingerprint() == plain.Fingerprint() || byLoad.ReleasedFingerprint() != plain.Fingerprint() {
+		t.Errorf("fingerprints: plain %s, heavy %s, by load %s", plain.Fingerprint(), heavy.Fingerprint(), byLoad.Fingerprint())
+	}
+	for _, cfg := range []Config{heavy, byLoad} {
+		printed, err := cfg.YAML()
+		if again := mustParse(t, string(printed)); err != nil || !reflect.DeepEqual(again, cfg) {
+			t.Errorf("%+v is printed as:\n%s", cfg, printed)
+		}
 	}
 }

@@ -17,7 +17,7 @@ type section struct {
 
 var (
 	topSection = section{"at the top level", "vips: [{address: 10.0.0.10}]", []string{
-		"keyFile", "interface", "attach", "priority", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "bgp", "vips",
+		"keyFile", "interface", "attach", "priority", "weight", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "bgp", "vips",
 	}}
 	bgpSection      = section{"under bgp", "localAS: 65010", []string{"localAS", "neighbors"}}
 	neighborSection = section{"in an entry of neighbors", "address: gateway", []string{
@@ -31,7 +31,7 @@ var (
 		"command", "url", "caFile", "tokenFile", "timeout", "interval",
 	}}
 	serviceSection = section{"in an entry of services", "port: 6443", []string{
-		"name", "port", "targetPort", "check", "backends",
+		"name", "port", "targetPort", "balance", "check", "backends",
 	}}
 	checkSection = section{"under check", "type: https", []string{
 		"type", "path", "port", "interval", "timeout", "rise", "fall", "caFile", "certFile", "keyFile", "tokenFile",

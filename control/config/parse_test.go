@@ -96,14 +96,14 @@ func TestEveryKeyIsRead(t *testing.T) {
 				{"api", 443, 6443, Check{
 					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second, Rise: 5, Fall: 3,
 					CAFile: "/pki/ca.crt", CertFile: "/pki/client.crt", KeyFile: "/pki/client.key", TokenFile: "/pki/token",
-				}, nil},
-				{"tcp-9345", 9345, 9345, Check{Type: CheckTCP, Port: 9345, Interval: interval, Timeout: time.Second}, nil},
+				}, nil, false},
+				{"tcp-9345", 9345, 9345, Check{Type: CheckTCP, Port: 9345, Interval: interval, Timeout: time.Second}, nil, false},
 			},
 		}, {
 			Address: netip.MustParseAddr("10.0.0.10"), Interface: "bond0", Forwarding: ForwardingAuto, Announce: true,
 			AnnounceBy: AnnounceByARP, OnConflict: ConflictWait, OtherPorts: OtherPortsHolder,
 			Services: []Service{
-				{"kube-apiserver", 6443, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil},
+				{"kube-apiserver", 6443, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil, false},
 			},
 		}},
 	}, mustParse(t, full))
@@ -173,6 +173,10 @@ var mistakes = []struct {
 	{"vips:\n- 10.0.0.10", 2, `such as "address: 10.0.0.10"`},
 	{"vips:\n- announce: true", 2, "has no address"},
 	{oneVIP + "-", 3, "an entry is empty"},
+	{oneVIP + "weight: 0", 3, "from 1 to 1000"},
+	{oneVIP + "weight: 1001", 3, "from 1 to 1000"},
+	{"vips: [{address: 10.0.0.10, services: [balance: least]}]", 1, "use one of hash, load"},
+	{"vips: [{address: 10.0.0.10, forwarding: none, services: [balance: load]}]", 1, "use hash"},
 	{oneVIP + "priorty: 1", 3, `unknown key "priorty"; did you mean "priority"?`},
 	{oneVIP + "KEY_FILE: /k", 3, `did you mean "keyFile"?`},
 	{oneVIP + "services: []", 3, "it belongs in an entry of vips"},

@@ -14,6 +14,7 @@ type (
 		Interface      string       `json:"interface,omitempty" yaml:"interface,omitempty"`
 		Attach         Attach       `json:"attach"              yaml:"attach"`
 		Priority       Priority     `json:"priority"            yaml:"priority"`
+		Weight         Weight       `json:"weight,omitempty"    yaml:"weight,omitempty"`
 		Role           Role         `json:"role"                yaml:"role"`
 		Peers          []string     `json:"peers"               yaml:"peers"`
 		ProbeInterval  string       `json:"probeInterval"       yaml:"probeInterval"`
@@ -47,6 +48,7 @@ type (
 		Name       string       `json:"name"       yaml:"name"`
 		Port       uint16       `json:"port"       yaml:"port"`
 		TargetPort uint16       `json:"targetPort" yaml:"targetPort"`
+		Balance    string       `json:"balance,omitempty" yaml:"balance,omitempty"`
 		Check      printedCheck `json:"check"      yaml:"check"`
 		Backends   []string     `json:"backends,omitempty" yaml:"backends,omitempty"`
 	}
@@ -89,6 +91,7 @@ func (c Config) printed() printedConfig {
 		Interface:      c.Interface,
 		Attach:         c.Attach,
 		Priority:       c.Priority,
+		Weight:         c.Weight,
 		Role:           c.Role,
 		Peers:          []string{},
 		ProbeInterval:  c.ProbeInterval.String(),
@@ -128,6 +131,9 @@ func (v VIP) printed() printedVIP {
 	}
 	for _, s := range v.Services {
 		service := printedService{Name: s.Name, Port: s.Port, TargetPort: s.TargetPort, Check: s.Check.printed()}
+		if s.ByLoad {
+			service.Balance = balanceLoad
+		}
 		for _, backend := range s.Backends {
 			service.Backends = append(service.Backends, backend.String())
 		}

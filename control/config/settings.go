@@ -21,6 +21,7 @@ func (d *decoder) config(root value, top fields, only value) Config {
 		Interface:      d.interfaceName(top["interface"], ""),
 		Attach:         choice(d, top["attach"], AttachAuto, AttachNative, AttachGeneric, AttachTC),
 		Priority:       number(d, top["priority"], 0, math.MaxUint8, DefaultPriority),
+		Weight:         zeroAt(DefaultWeight, number(d, top["weight"], 1, MaxWeight, DefaultWeight)),
 		Role:           choice(d, top["role"], RoleMember, RoleClient),
 		ProbeInterval:  d.duration(top["probeInterval"], defaultProbeInterval),
 		GoneAfter:      d.duration(top["goneAfter"], defaultGoneAfter),

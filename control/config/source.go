@@ -28,6 +28,7 @@ type Flags struct {
 	Attach     string
 	Role       string
 	BGPLocalAS string
+	Weight     string
 }
 
 // File returns the path that Load reads, whether or not it exists.
@@ -84,6 +85,7 @@ func (s Source) overrides() fields {
 		"keyFile":   s.scalar("key-file", s.Flags.KeyFile),
 		"interface": s.scalar("interface", s.Flags.Interface),
 		"priority":  s.scalar("priority", s.Flags.Priority),
+		"weight":    s.scalar("weight", s.Flags.Weight),
 		"attach":    s.scalar("attach", s.Flags.Attach),
 		"role":      s.scalar("role", s.Flags.Role),
 		"peers":     s.list("peers", s.Flags.Peers),

@@ -114,6 +114,10 @@ func (d *decoder) services(list value, vip VIP, cfg Config) []Service {
 		f := d.mapping(entry, serviceSection)
 		service := d.service(entry, f, cfg)
 		service.Backends = d.backends(f["backends"], vip)
+		service.ByLoad = choice(d, f["balance"], balanceHash, balanceLoad) == balanceLoad
+		if service.ByLoad && (vip.PreferLocal || vip.Forwarding == ForwardingNone) {
+			d.failf(f["balance"], "with preferLocal or forwarding: none, the node that a connection reaches keeps it; use hash, or remove that")
+		}
 		for _, earlier := range services {
 			if earlier.Port == service.Port {
 				d.failf(f["port"].or(entry), "port %d is already that of service %s; give each its own", service.Port, earlier.Name)
@@ -170,12 +174,16 @@ func (d *decoder) refuseAgentPort(at value, port uint16, cfg Config) {
 	}
 }
 
-// threshold returns zero for the default, so that spelling it out makes the same Check.
-func (d *decoder) threshold(v value, fallback uint8) uint8 {
-	if count := number(d, v, 1, maxThreshold, fallback); count != fallback {
-		return count
+// zeroAt returns zero for the default, so that spelling it out makes the same Config.
+func zeroAt[T ~uint8 | ~uint16](fallback, given T) T {
+	if given == fallback {
+		return 0
 	}
-	return 0
+	return given
+}
+
+func (d *decoder) threshold(v value, fallback uint8) uint8 {
+	return zeroAt(fallback, number(d, v, 1, maxThreshold, fallback))
 }
 
 func (d *decoder) check(f fields, targetPort uint16, cfg Config) Check {

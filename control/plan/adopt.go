@@ -41,6 +41,9 @@ func adoptedReport(adopted table.Table, member table.Member) Report {
 		if station, found := vip.Station(member.ID); found {
 			report.VIPs = append(report.VIPs, adoptedVIPReport(vip, station))
 		}
+		for _, service := range vip.Services {
+			report.Weight = max(report.Weight, placeIn(service, member.ID).Weight)
+		}
 	}
 	return report
 }
@@ -60,11 +63,15 @@ func adoptedVIPReport(vip table.VIP, at table.Station) VIPReport {
 	return report
 }
 
-func rolesIn(service table.Service, member table.MemberID) table.Roles {
+func placeIn(service table.Service, member table.MemberID) table.Backend {
 	if i := slices.IndexFunc(service.Backends, func(b table.Backend) bool { return b.Member == member }); i >= 0 {
-		return service.Backends[i].Roles
+		return service.Backends[i]
 	}
-	return 0
+	return table.Backend{}
+}
+
+func rolesIn(service table.Service, member table.MemberID) table.Roles {
+	return placeIn(service, member).Roles
 }
 
 func (v *vip) adopt(now time.Time, previous table.VIP, adopted table.Table) {

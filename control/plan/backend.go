@@ -44,6 +44,13 @@ func ownMachine(report *Report, vip netip.Addr) machine {
 func (m machine) drained() bool { return m.isMember() && m.report.Drained }
 func (m machine) passive() bool { return m.isMember() && !m.vip.Active }
 
+func (m machine) weight() table.Weight {
+	if !m.isMember() {
+		return 0
+	}
+	return m.report.Weight
+}
+
 // nextHop returns the MAC to which its frames go. Bare tries go only to its own.
 func (m machine) nextHop() table.MAC {
 	if m.routed() && (m.way == nat{} || m.tunnelMTU != 0) {

@@ -49,6 +49,8 @@ type Observations struct {
 	Rivals map[netip.Addr]Rival
 	// Announced has the VIPs that the bgp, route and notify advertisers have really made known, each with its means.
 	Announced map[netip.Addr]config.AnnounceBy
+	// Passing has the services whose new connections may pass over a backend.
+	Passing []netip.AddrPort
 
 	// Round is set once every RoundInterval. Echoes then has the replies since the last round.
 	Round  bool
@@ -56,6 +58,8 @@ type Observations struct {
 
 	Drained  bool
 	Stopping bool
+	// Releasing says that an operator has given up the connections for whose sake it would keep a VIP.
+	Releasing bool
 }
 
 // A Segment is this node's place on a VIP's network.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/xdplb/xdplb/loader/table"
@@ -14,6 +15,7 @@ type picture struct {
 	agentless  []backend
 	local      []localTarget
 	translated []uint16 // ports that may have flows
+	passing    []netip.AddrPort
 }
 
 type frame struct {
@@ -24,7 +26,8 @@ type frame struct {
 
 func (p picture) equal(other picture) bool {
 	sameBackends := slices.Equal(p.members, other.members) && slices.Equal(p.agentless, other.agentless)
-	return p.frame == other.frame && sameBackends && slices.Equal(p.local, other.local) && slices.Equal(p.translated, other.translated)
+	samePorts := slices.Equal(p.translated, other.translated) && slices.Equal(p.passing, other.passing)
+	return p.frame == other.frame && sameBackends && slices.Equal(p.local, other.local) && samePorts
 }
 
 // services lists this node's own, then those that only others have. Any node may have to forward

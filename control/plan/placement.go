@@ -59,22 +59,13 @@ func rows(backends []backend) (placed []table.Backend) {
 	// A SYN's second pass goes down to this rank. A Ready backend can crash before its check notices.
 	fallback := max(bestRank(backends, backend.takesSYNs), rankListening)
 
-	// A member whose latest report is missing may have started to serve. It gets a place only if
-	// that takes none from a member that does serve.
-	room := table.RowLength
 	for _, b := range backends {
-		if b.takesPart() && b.Status != StatusIdle {
-			room--
-		}
-	}
-	for _, b := range backends {
-		if !b.takesPart() || b.Status == StatusIdle && (!b.behind || room <= 0) {
+		// A member whose latest report is missing may have started to serve.
+		if !b.takesPart() || b.Status == StatusIdle && !b.behind {
 			continue
 		}
-		if b.Status == StatusIdle {
-			room--
-		}
 		if entry := b.way.place(b, b.roles(fallback)); entry.Roles != 0 {
+			entry.Weight = b.weight()
 			placed = append(placed, entry)
 		}
 	}

@@ -69,7 +69,7 @@ func (p *Planner) Configure(now time.Time, cfg config.Config) {
 	p.config, p.vips = cfg, vips
 	p.heading = Report{
 		ID: p.self.ID, Instance: p.self.Instance, Hostname: p.self.Hostname, Version: p.self.Version,
-		Config: cfg.ReleasedFingerprint(), ConfigFull: cfg.Fingerprint(), Priority: cfg.Priority,
+		Config: cfg.ReleasedFingerprint(), ConfigFull: cfg.Fingerprint(), Priority: cfg.Priority, Weight: table.Weight(cfg.Weight),
 	}
 }
 
@@ -172,6 +172,7 @@ func (p *Planner) decide(at *moment, plan *Plan) {
 	pictures := make([]picture, len(p.vips))
 	for i, v := range p.vips {
 		pictures[i] = v.picture(p.report)
+		pictures[i].passing = at.Passing
 	}
 	if !slices.EqualFunc(pictures, p.pictures, picture.equal) {
 		p.pictures, p.table = pictures, makeTable(table.Member{ID: p.self.ID, Instance: p.self.Instance}, pictures)

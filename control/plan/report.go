@@ -28,9 +28,11 @@ type Report struct {
 	Config     string          `json:"config"`
 	ConfigFull string          `json:"configFull,omitempty"`
 	Priority   config.Priority `json:"priority"`
-	Drained    bool            `json:"drained,omitempty"`
-	Stopping   bool            `json:"stopping,omitempty"`
-	VIPs       []VIPReport     `json:"vips"`
+	// Weight is zero at its default.
+	Weight   table.Weight `json:"weight,omitempty"`
+	Drained  bool         `json:"drained,omitempty"`
+	Stopping bool         `json:"stopping,omitempty"`
+	VIPs     []VIPReport  `json:"vips"`
 }
 
 // A VIPReport is a member's part in one VIP.
@@ -153,7 +155,7 @@ func (r VIPReport) equal(other VIPReport) bool {
 
 // sameAs ignores the revision.
 func (r *Report) sameAs(other *Report) bool {
-	sameSettings := r.ID == other.ID && r.Config == other.Config && r.ConfigFull == other.ConfigFull && r.Priority == other.Priority
+	sameSettings := r.ID == other.ID && r.Config == other.Config && r.ConfigFull == other.ConfigFull && r.Priority == other.Priority && r.Weight == other.Weight
 	sameIntent := r.Drained == other.Drained && r.Stopping == other.Stopping
 	return sameSettings && sameIntent && slices.EqualFunc(r.VIPs, other.VIPs, VIPReport.equal)
 }

@@ -81,8 +81,6 @@ func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
 		service := makeService(p, described)
 		service.Backends = slices.DeleteFunc(service.Backends, func(b table.Backend) bool { return !hasStation[b.Member] })
 		service.Translating = opensFlows(service.Backends) || slices.Contains(p.translated, service.Port)
-		// Another node finds a connection only by its row, which has room for no more.
-		service.LocalFirst = p.attached && p.config.PreferLocal && len(service.Backends) <= table.RowLength
 		entry.Services = append(entry.Services, service)
 	}
 	return entry
@@ -101,6 +99,8 @@ func makeService(p picture, described ServiceReport) table.Service {
 		Redirected: own.redirected,
 		Accepting:  p.attached && backends[0].ready(),
 		Patient:    p.inDoubt,
+		LocalFirst: p.attached && p.config.PreferLocal,
+		Passing:    slices.Contains(p.passing, netip.AddrPortFrom(p.config.Address, described.Port)),
 	}
 	if p.attached && p.policy().holderServesAll {
 		service.Accepting = service.Accepting && p.holder

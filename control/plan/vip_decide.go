@@ -13,7 +13,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	report := v.describe(at, self.Priority, plan)
 
 	tied := v.policy().holderServesAll || len(v.flows) > 0 || v.peers.any((*peer).wouldTranslate)
-	anchored := tied && v.wouldStrandConnections(at, report.Services)
+	anchored := tied && !at.Releasing && v.wouldStrandConnections(at, report.Services)
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, v.rules(self.Priority))
 	report = *v.election.claimIn(report, tied, anchored)
 	v.routeReplies(self.Instance, &report)

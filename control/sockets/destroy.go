@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"path/filepath"
 	"slices"
@@ -43,6 +44,33 @@ func CloseTo(address netip.Addr) (closed int, err error) {
 		options:  []sockdiag.Option{sockdiag.RemoteIn(address)},
 		includes: func(s sockdiag.Socket) bool { return s.Remote().Addr() == address && s.Local().Addr() != address },
 	})
+}
+
+// CloseOnHost aborts the host's sockets of the given connections, and counts them.
+func CloseOnHost(connections []Connection) (closed int, err error) {
+	if len(connections) == 0 {
+		return 0, nil
+	}
+	return exactly(connections).close(sockdiag.Namespace{})
+}
+
+// CloseOnHostOrInPods is CloseOnHost for sockets that may be a pod's.
+func CloseOnHostOrInPods(connections []Connection) (closed int, err error) {
+	if len(connections) == 0 {
+		return 0, nil
+	}
+	return closeEverywhere(exactly(connections))
+}
+
+func exactly(connections []Connection) selection {
+	wanted, addresses := map[[2]netip.AddrPort]bool{}, map[netip.Addr]bool{}
+	for _, c := range connections {
+		wanted[[2]netip.AddrPort{c.Local, c.Remote}], addresses[c.Local.Addr()] = true, true
+	}
+	return selection{
+		options:  []sockdiag.Option{sockdiag.LocalIn(slices.Collect(maps.Keys(addresses))...)},
+		includes: func(s sockdiag.Socket) bool { return wanted[[2]netip.AddrPort{s.Local(), s.Remote()}] },
+	}
 }
 
 // A selection is the sockets that the kernel returns for the options, and includes then accepts.

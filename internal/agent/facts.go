@@ -55,6 +55,10 @@ type Facts struct {
 	Reattachments uint64
 	// Routed has the VIPs that the host accepts traffic for, each with its interface or MayBeRouted.
 	Routed map[netip.Addr]table.Ifindex
+	// Passing has the services for which the dataplane has passes, or soon may.
+	Passing []netip.AddrPort
+	// Releasing says that `xdplb drain --close` is ending the connections that keep a VIP here.
+	Releasing bool
 	// Announced is written by PostAnnounced.
 	Announced map[netip.Addr]config.AnnounceBy
 }

@@ -46,9 +46,11 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		IdleAnswerers: facts.IdleAnswerers,
 		Rivals:        make(map[netip.Addr]plan.Rival, len(rivals)),
 		Announced:     facts.Announced,
+		Passing:       facts.Passing,
 		Round:         round,
 		Echoes:        o.echoes,
 		Drained:       facts.Drained,
+		Releasing:     facts.Releasing && facts.Drained,
 		Stopping:      facts.Stopping,
 	}
 	if seen.Witnessed == nil {

@@ -63,7 +63,7 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 	for _, member := range view.Members {
 		if member.Anchored && member.Drained {
 			add("member %s is drained, and keeps %s until its connections have ended, since no other holder could deliver them: "+
-				"to end them now, give it `priority: 0`", member.ID, view.Address)
+				"to end them, run `xdplb drain --close 30s` there", member.ID, view.Address)
 		}
 		switch {
 		case member.EchoesBlocked:

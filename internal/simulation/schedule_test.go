@@ -158,7 +158,7 @@ func (w *world) someSetting(m *machine) string {
 	if w.vips > 1 && w.chance(0.3) {
 		return pick(w, "vips=1", w.settings)
 	}
-	return pick(w, "ports=6443,80", "ports=80", "ports=6443", "priority=0", "priority=100", "priority=150")
+	return pick(w, "ports=6443,80", "ports=80", "ports=6443", "priority=0", "priority=100", "priority=150", "weight=300")
 }
 
 // changeRole takes a restart. A spell as a client may be one of the last release's.

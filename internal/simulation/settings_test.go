@@ -59,6 +59,8 @@ func (w *world) set(cfg *config.Config, setting string) {
 	switch key, value, _ := strings.Cut(setting, "="); key {
 	case "priority":
 		cfg.Priority = config.Priority(w.parseNumber(value))
+	case "weight":
+		cfg.Weight = config.Weight(w.parseNumber(value))
 	case "role":
 		cfg.Role = config.Role(value)
 	case "peers":

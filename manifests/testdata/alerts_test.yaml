@@ -213,6 +213,19 @@ tests:
           - exp_labels: {severity: warning, instance: cp1}
             exp_annotations: {summary: "The NAT table on cp1 is 90% full. See `xdplb maps dump flows`."}
 
+  - name: the connections stay uneven
+    interval: 1m
+    input_series:
+      - {series: 'xdplb_skewed{instance="cp1",vip="10.0.0.10",port="6443"}', values: 0 1x40}
+      - {series: 'xdplb_skewed{instance="cp2",vip="10.0.0.10",port="6443"}', values: 0 1x40}
+    alert_rule_test:
+      - {alertname: XdplbUnevenLoad, eval_time: 30m}
+      - alertname: XdplbUnevenLoad
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: info, vip: 10.0.0.10, port: "6443"}
+            exp_annotations: {summary: "The connections to port 6443 of 10.0.0.10 are spread unevenly. See `xdplb rebalance --dry-run`."}
+
   - name: a bad config is left on disk
     interval: 1m
     input_series:
