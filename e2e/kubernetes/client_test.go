@@ -79,11 +79,15 @@ func (c *client) open(ctx context.Context, path string) (body io.ReadCloser, mas
 	if response.StatusCode != http.StatusOK {
 		return nil, "", errors.Join(fmt.Errorf("GET %s: %s", path, response.Status), response.Body.Close())
 	}
-	// kubeadm puts the node's name in its apiserver's certificate.
+	return response.Body, masterOf(response), nil
+}
+
+// masterOf relies on kubeadm, which puts the node's name in its apiserver's certificate.
+func masterOf(response *http.Response) string {
 	names := slices.DeleteFunc(slices.Clone(response.TLS.PeerCertificates[0].DNSNames), func(name string) bool {
 		return strings.HasPrefix(name, "kubernetes")
 	})
-	return response.Body, strings.Join(names, ","), nil
+	return strings.Join(names, ",")
 }
 
 // awaitMasters waits until one round of requests all succeed, and reach each of masters.

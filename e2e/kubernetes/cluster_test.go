@@ -36,8 +36,9 @@ const (
 
 // clusterConfig fills in testdata/kubeadm.yaml.
 type clusterConfig struct {
-	Endpoint  netip.AddrPort
-	ProxyMode proxyMode
+	Endpoint     netip.AddrPort
+	ProxyMode    proxyMode
+	GoawayChance float64
 }
 
 // cluster is three masters, a client and, unless they are in racks, a worker.

@@ -25,7 +25,7 @@ func TestKubeadm(t *testing.T) {
 		{"no node takes the VIP for its own", c.testNodeAddresses},
 		{"commands work in the pod and on the host", c.testCommands},
 		{"the holder loses power", c.testHolderLosesPower},
-		{"hosts and pods reach the API while the apiservers restart", c.testAPIServersRestart},
+		{"hosts and pods reach the API while the apiservers restart, and the watches are evened out", c.testRollingRestart},
 		{"hostPorts and NodePorts are balanced", c.testPodPorts},
 		{"the xdplb pods are replaced", c.testPodsAreReplaced},
 		{"the whole cluster boots cold", c.testColdBoot},

@@ -18,6 +18,7 @@ apiServer:
   extraArgs:
     - {name: feature-gates, value: WatchList=false} # needs a newer etcd
     - {name: shutdown-watch-termination-grace-period, value: 1s} # or a restart takes half a minute
+    - {name: goaway-chance, value: "{{.GoawayChance}}"}
     - {name: audit-policy-file, value: /etc/kubeadm/audit.yaml}
     - {name: audit-log-path, value: /var/log/audit/audit.log}
   extraVolumes:
