@@ -107,6 +107,37 @@ func TestDrainClosesWhatIsLeftOverTime(t *testing.T) {
 	}
 }
 
+func TestDrainClosesEveryKindOfSocketAndNoOther(t *testing.T) {
+	t.Parallel()
+	for name, setup := range map[string]struct {
+		config  string
+		service netip.AddrPort
+	}{
+		"targetPort":       {"vips: [{address: 10.0.0.10, services: [{port: 443, targetPort: 6443}]}]\n", netip.AddrPortFrom(fleet.VIP, 443)},
+		"IPv6":             {"vips: [{address: 'fd00::10'}]\n", apiOn(fleet.VIP6)},
+		"forwarding: none": {forwardedBy(config.ForwardingNone), fleet.API},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := startCluster(t, setup.config)
+			drained := c.holder(setup.service.Addr(), c.Nodes...)
+			load := labtest.Must(workload.Start(c.Client, workload.Config{Target: setup.service, Idle: 60}))(t)
+			t.Cleanup(func() { _, _ = load.Stop() })
+
+			c.succeed(drained, "drain", "--close", "1s")
+			labtest.Eventually(t, func() error {
+				if own := labtest.Must(load.Snapshot())(t).Sessions.ServedBy(drained.Name()); len(own) == 0 || len(own.Intact()) > 0 {
+					return fmt.Errorf("want all of its own broken: %v", own)
+				}
+				return nil
+			})
+			if others := labtest.Must(load.Stop())(t).Sessions.NotServedBy(drained.Name()); len(others.Broken()) > 0 {
+				t.Errorf("others broke: %v", others)
+			}
+		})
+	}
+}
+
 func TestBalanceByLoadFillsTheEmptyBackendWithoutHerding(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, fmt.Sprintf("vips: [{address: %s, services: [{balance: load, check: {type: https}}]}]\n", fleet.VIP))

@@ -71,7 +71,7 @@ func (l Load) obstacle() error {
 	case len(l.Unhealthy) > 0:
 		return fmt.Errorf("backend %s is not healthy: mend or drain it first, and see `xdplb status`", l.Unhealthy[0])
 	case len(l.Uncounted) > 0:
-		return fmt.Errorf("member %s tells no counts of its connections: start its agent or upgrade it, and see `xdplb status` there", l.Uncounted[0])
+		return fmt.Errorf("member %s tells no counts of its connections: try again if an agent has just started, or else start or upgrade its agent", l.Uncounted[0])
 	case l.ByRouter:
 		return errors.New("with `preferLocal` the router places new connections: remove that, or set the weights there")
 	default:
