@@ -22,6 +22,9 @@
 // A compile-time constant wherever it can be, so each family gets its own straight-line code.
 enum family { IPV4 = 4, IPV6 = 6 };
 
+// The same.
+enum transport { TCP, UDP };
+
 // An IPv6 address, or an IPv4 address in its ::ffff:a.b.c.d form.
 struct address {
 	__be32 word[4];
@@ -53,6 +56,11 @@ static __always_inline bool address_is(const struct address *address, const __be
 		 (address->word[3] ^ raw[3]));
 }
 
+static __always_inline bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
+{
+	return a->port == b->port && address_is(&a->address, b->address.word, IPV6);
+}
+
 static __always_inline struct address address_from(const __be32 *raw, enum family family)
 {
 	if (family == IPV4)
@@ -73,6 +81,11 @@ static __always_inline bool is_mapped_ipv4(const struct address *address)
 static __always_inline __u32 ip_header_size(enum family family)
 {
 	return family == IPV4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr);
+}
+
+static __always_inline __u8 icmp_of(enum family family)
+{
+	return family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
 }
 
 static __always_inline __be16 ether_type(enum family family)

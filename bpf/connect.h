@@ -4,6 +4,7 @@
 
 #include "feedback.h"
 #include "lookup.h"
+#include "priority.h"
 #include "sockets.h"
 
 static __always_inline bool serves_locally(struct bpf_sock_addr *context, enum family family, const struct table *table,
@@ -14,7 +15,8 @@ static __always_inline bool serves_locally(struct bpf_sock_addr *context, enum f
 	// Where no listener is in sight, as from a pod, the health check has to do.
 	if (service->redirected || bpf_get_netns_cookie(context) != table->netns_cookie)
 		return true;
-	return has_listener(context, family, service);
+	return context->protocol == IPPROTO_UDP ? has_listener(context, family, UDP, service)
+						: has_listener(context, family, TCP, service);
 }
 
 static __always_inline const struct endpoint *choose_peer(const struct table *table, const struct service *service)
@@ -32,31 +34,48 @@ static __always_inline const struct endpoint *choose_peer(const struct table *ta
 	return &service->peers[index % MAX_PEERS];
 }
 
+static __always_inline const struct service *dialled_service(const struct bpf_sock_addr *context,
+							     const struct table *table, enum family family,
+							     const struct endpoint *endpoint)
+{
+	const __be32 *raw = address_raw(&endpoint->address, family);
+	const __u32 vip = vip_index(table, raw, family);
+
+	if (!address_is(&table->vips[vip].address, raw, family))
+		return NULL;
+	if (context->protocol == IPPROTO_TCP)
+		return find_service(table, vip, endpoint->port, TCP);
+	if (context->protocol == IPPROTO_UDP && context->sk->priority != PRIORITY_UNSTEERED)
+		return find_service(table, vip, endpoint->port, UDP);
+	return NULL;
+}
+
+// Returns NULL if a new client is to stay with this node's own backend.
+static __always_inline const struct endpoint *choose_elsewhere(struct bpf_sock_addr *context, enum family family,
+							       const struct table *table, const struct service *service)
+{
+	const struct endpoint *peer =
+		serves_locally(context, family, table, service) ? NULL : choose_peer(table, service);
+
+	if (peer)
+		count(REASON_STEERED_TO_PEER);
+	return peer;
+}
+
 // Changes the endpoint that a client dials to the one it should reach, and says whether it did.
 static __always_inline bool redirect(struct bpf_sock_addr *context, enum family family, struct endpoint *endpoint)
 {
 	const struct table *table = current_table();
-	const __be32 *raw = address_raw(&endpoint->address, family);
+	const struct service *service = table ? dialled_service(context, table, family, endpoint) : NULL;
 
-	if (!table || context->protocol != IPPROTO_TCP)
-		return false;
-
-	const __u32 vip = vip_index(table, raw, family);
-	if (!address_is(&table->vips[vip].address, raw, family))
-		return false;
-
-	const struct service *service = find_service(table, vip, endpoint->port);
 	if (!service)
 		return false;
 
-	const struct endpoint *actual =
-		serves_locally(context, family, table, service) ? NULL : choose_peer(table, service);
-	if (actual)
-		count(REASON_STEERED_TO_PEER);
-	else if (service->steered)
-		actual = &service->target;
-	else
+	const struct endpoint *actual = choose_elsewhere(context, family, table, service);
+	if (!actual && !service->steered)
 		return false;
+	if (!actual)
+		actual = &service->target;
 
 	struct steering *steering = bpf_sk_storage_get(&steerings, context->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 	if (steering)
@@ -71,8 +90,7 @@ static __always_inline bool restore(struct bpf_sock_addr *context, struct endpoi
 	const struct steering *steering = bpf_sk_storage_get(&steerings, context->sk, NULL, 0);
 
 	// A socket can be disconnected and dial somewhere else.
-	if (!steering || steering->actual.port != endpoint->port ||
-	    !address_is(&steering->actual.address, endpoint->address.word, IPV6))
+	if (!steering || !endpoint_equal(&steering->actual, endpoint))
 		return false;
 	*endpoint = steering->dialled;
 	return true;

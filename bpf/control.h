@@ -102,7 +102,7 @@ static __always_inline enum verdict note_heir(const struct packet *packet, const
 	if (family == IPV6 && is_link_local(datagram->source))
 		return PASS;
 
-	const __u32 key = service_key(vip, beacon->port), service = service_index(packet->table, key);
+	const __u32 key = service_key(vip, beacon->port, TCP), service = service_index(packet->table, key);
 	struct heir *heir = element(&heirs, service);
 	if (heir && packet->table->services[service].key == key)
 		*heir = (struct heir){

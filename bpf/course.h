@@ -12,10 +12,20 @@ struct course {
 	__u64 row;
 	steps_t steps;
 	__u8 self;
-	bool syn;
+	__u8 walker;
 	bool own_first; // This node looks among its own sockets before its turn.
 	bool hinted_here;
 };
+
+static __always_inline bool opens(const struct course *course)
+{
+	return course->walker == WALKER_SYN;
+}
+
+static __always_inline bool is_first_asked(const struct course *course, const struct service *service, __u32 node)
+{
+	return service->roles[node % MAX_NODES] & first_role(course->walker);
+}
 
 static __always_inline void put_in_tail(struct course *course, __u32 node, __u32 step)
 {
@@ -26,11 +36,11 @@ static __always_inline void put_in_tail(struct course *course, __u32 node, __u32
 // Leaves the steps from the given one on. If that is a tail's, it goes on after that node.
 static __always_inline void set_steps(struct course *course, const struct service *service, __u32 from, __u32 after)
 {
-	course->steps = eligible_steps(service, course->row, course->syn) & ~0u << from;
+	course->steps = eligible_steps(service, course->row, course->walker) & ~0u << from;
 	if (!service->overflows)
 		return;
 
-	const enum role role = first_role(course->syn);
+	const enum role role = first_role(course->walker);
 	__u32 step = TAIL, node = from <= TAIL ? next_in_tail(service, course->row, course->self, after, role) : 0;
 	if (!node) {
 		step += ROW_LENGTH;
@@ -38,8 +48,10 @@ static __always_inline void set_steps(struct course *course, const struct servic
 	}
 	if (node)
 		put_in_tail(course, node, step);
-	// The tail lacks this node, and the row may.
-	course->own_first = !course->syn && !(course->steps & 1);
+	// The tail lacks this node, and the row may. A UDP flow must be able to leave a node that still knows it.
+	const bool may_own =
+		course->walker == WALKER_DATAGRAM ? is_first_asked(course, service, course->self) : !opens(course);
+	course->own_first = may_own && !(course->steps & 1);
 }
 
 // Starts at the step of a later packet's hint, if that is to another node. If the hint is wrong, the second pass
@@ -52,7 +64,7 @@ static __always_inline bool follow_hint(struct course *course, const struct serv
 	course->hinted_here = node && node == course->self;
 	if (!node || course->hinted_here)
 		return false;
-	if (!(service->roles[node] & ROLE_LIVE) || !has_step(service, course->row, node, step)) {
+	if (!is_first_asked(course, service, node) || !has_step(service, course->row, node, step)) {
 		drop_hint(course->hash, node);
 		return false;
 	}
@@ -70,7 +82,7 @@ __noinline int start_course(struct course *course, const struct service *service
 		return 0;
 	course->row = row_of(service, course->hash);
 	// A SYN's ports may be those of a connection whose socket lingers where its hint leads.
-	if (course->syn)
+	if (opens(course))
 		drop_hint(course->hash, find_hint(course->hash) % MAX_NODES);
 	else if (follow_hint(course, service))
 		return 0;
@@ -83,7 +95,7 @@ __noinline int start_course(struct course *course, const struct service *service
 // Follows start_course. As a part of that it would need more stack than older kernels allow.
 __noinline int pass_over(struct course *course, const struct service *service, __u32 index, __u32 sequence)
 {
-	if (course && service && course->syn && service->passing)
+	if (course && service && opens(course) && service->passing)
 		course->steps &= ~steps_passed_over(index, course->hash, sequence, course->row,
 						    row_steps(service, course->steps));
 	return 0;
@@ -109,7 +121,7 @@ __noinline int resume_course(struct course *course, const struct service *servic
 // Nor does the second pass, whose takers may not be owners.
 __noinline int leave_hint(const struct course *course, const struct service *service, __u32 node, __u32 step)
 {
-	if (course && service && !course->syn && step && step < ROW_LENGTH)
+	if (course && service && !opens(course) && step && step < ROW_LENGTH)
 		note_hint(course->hash, node, is_tail(service, step) ? TAIL + node : step);
 	return 0;
 }
@@ -117,11 +129,22 @@ __noinline int leave_hint(const struct course *course, const struct service *ser
 // Notes what this node has found among its own sockets. A client's packet that ends here at once needs no hint.
 __noinline int amend_own_hint(const struct course *course, __u32 ttl, bool takes, bool owns)
 {
-	if (!course || course->syn)
+	if (!course || opens(course))
 		return 0;
 	if (owns && (ttl & MARK_MASK) == MARK_BASE)
 		note_hint(course->hash, course->self, CERTAIN_DEPTH);
 	else if (!takes && course->hinted_here)
 		drop_hint(course->hash, course->self);
 	return 0;
+}
+
+// Whether a new UDP flow with that hash would be tried here first, by this node's own table.
+__noinline int is_first_taker(const struct service *service, __u64 hash, __u32 self)
+{
+	if (!service)
+		return false;
+
+	const __u64 row = row_of(service, hash);
+	const steps_t takers = eligible_steps(service, row, WALKER_DATAGRAM) >> ROW_LENGTH;
+	return takers && node_at(row, first_step(takers)) == self;
 }

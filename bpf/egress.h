@@ -2,6 +2,7 @@
 // What a tunnel asks of this node's replies. The program is attached only where there is one.
 #pragma once
 
+#include "parse_udp.h"
 #include "wrap.h"
 
 enum { TCP_OPTION_MSS = 0x0204 }; // Its kind and length.
@@ -28,6 +29,20 @@ static __always_inline void lower_mss(struct packet *packet, enum family family,
 			    bpf_htons(fitting), sizeof(offered));
 }
 
+static __always_inline enum parsed fit_tcp_reply(struct packet *packet, const struct datagram *datagram,
+						 const struct vip *vip, __u32 index)
+{
+	struct tcphdr *tcp = datagram->payload;
+
+	if (!HOLDS(packet, tcp))
+		return PARSED_SHORT;
+	if (!find_service(packet->table, index, tcp->source, TCP))
+		return PARSED_OTHER;
+	if (tcp->syn && vip->least_tunnel_mtu)
+		lower_mss(packet, datagram->family, tcp, vip->least_tunnel_mtu);
+	return PARSED;
+}
+
 static __always_inline enum verdict reply_ip(struct packet *packet, enum family family)
 {
 	struct datagram datagram;
@@ -38,17 +53,13 @@ static __always_inline enum verdict reply_ip(struct packet *packet, enum family 
 		return unparsed(parsed);
 
 	const struct vip *vip = find_vip(packet, datagram.source, family, &index);
-	struct tcphdr *tcp = datagram.payload;
-	if (!vip || datagram.protocol != IPPROTO_TCP)
+	if (!vip)
 		return PASS;
-	if (!HOLDS(packet, tcp))
-		return SHORT;
-	if (!find_service(packet->table, index, tcp->source))
-		return PASS;
-
-	if (tcp->syn && vip->least_tunnel_mtu)
-		lower_mss(packet, family, tcp, vip->least_tunnel_mtu);
-	if (!vip->reply_via.tunnel_mtu || !reload(packet))
+	parsed = datagram.protocol == IPPROTO_TCP ? fit_tcp_reply(packet, &datagram, vip, index)
+						  : parse_udp_reply(packet, datagram, index);
+	if (parsed != PARSED)
+		return unparsed(parsed);
+	if (!vip->reply_via.tunnel_mtu || !reload(packet) || !pad_for_tunnel(packet))
 		return PASS;
 
 	const struct station *holder = &vip->reply_via;

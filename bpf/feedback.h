@@ -5,13 +5,13 @@
 #include "tables.h"
 
 enum reason {
-	REASON_ACCEPTED,	 // This node took a SYN.
+	REASON_ACCEPTED,	 // This node took a SYN, or a UDP flow's first datagram.
 	REASON_DELIVERED,	 // This node took a later packet.
 	REASON_MISS_NO_SOCKET,	 // A try went back: the connection is not here.
 	REASON_MISS_NO_LISTENER, // A SYN went back: nothing listens here.
 	REASON_MISS_NOT_READY,	 // A SYN went back, to return only if nobody else takes it.
 	REASON_MISS_TIME_WAIT,	 // The same for a packet that found only a closed connection.
-	REASON_REFUSED,		 // Nobody took a SYN, so this node's stack answers it.
+	REASON_REFUSED,		 // Nobody took a SYN or a UDP datagram, so this node's stack answers it.
 	REASON_RESET,		 // The same for a later packet.
 	REASON_DROP_SUSPECT,	 // Nobody took it, but its owner may be out of reach.
 	REASON_DROP_STRAY_ICMP,	 // An ICMP error about nobody's connection.

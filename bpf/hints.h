@@ -25,6 +25,12 @@ static __always_inline __u16 hint_tag(__u64 hash)
 	return hash >> (64 - SLOT_BITS - 16);
 }
 
+// Changes a flow's tag, and not its slot.
+static __always_inline __u64 salted(__u64 hash, __u16 salt)
+{
+	return hash ^ (__u64)salt << (64 - SLOT_BITS - 16);
+}
+
 // Compares all four tags at once: a lane that is zero borrows from the next.
 static __always_inline bool may_have_hint(__u64 hash)
 {

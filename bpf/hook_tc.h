@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // Takes a frame through the stages under tc. Each stage is a function of its own, with the whole stack to itself.
+// Those of UDP are global, so that the verifier checks each once.
 #pragma once
 
 #include "egress.h"
@@ -7,6 +8,7 @@
 #include "ingress.h"
 #include "shortcut.h"
 #include "steer.h"
+#include "udp.h"
 #include "unwrap.h"
 
 #include <linux/pkt_cls.h>
@@ -35,6 +37,13 @@ static __noinline enum verdict handle_skb(struct __sk_buff *skb)
 	return handle_frame(&packet);
 }
 
+__noinline int balance_udp_skb(struct __sk_buff *skb)
+{
+	const struct packet packet = packet_from_skb(skb);
+
+	return balance_udp(&packet);
+}
+
 static __noinline enum verdict translate_skb(struct __sk_buff *skb, bool just_opened)
 {
 	const struct packet packet = packet_from_skb(skb);
@@ -42,11 +51,25 @@ static __noinline enum verdict translate_skb(struct __sk_buff *skb, bool just_op
 	return translate_frame(&packet, just_opened);
 }
 
-static __noinline enum verdict steer_skb(struct __sk_buff *skb)
+static __noinline enum verdict steer_tcp_skb(struct __sk_buff *skb)
 {
 	const struct packet packet = packet_from_skb(skb);
 
 	return steer_frame(&packet);
+}
+
+__noinline int steer_udp_skb(struct __sk_buff *skb)
+{
+	const struct packet packet = packet_from_skb(skb);
+
+	return steer_udp(&packet);
+}
+
+static __always_inline enum verdict steer_skb(struct __sk_buff *skb)
+{
+	const enum verdict verdict = steer_tcp_skb(skb);
+
+	return verdict == PASS && serves_udp(current_table()) ? steer_udp_skb(skb) : verdict;
 }
 
 static __noinline enum control wrapped_kind_of(struct __sk_buff *skb)
@@ -67,14 +90,22 @@ static __noinline enum verdict admit_skb(struct __sk_buff *skb, enum control kin
 {
 	const struct packet packet = packet_from_skb(skb);
 
-	return admit(&packet, kind);
+	return admit(&packet, kind, TCP);
+}
+
+__noinline int admit_udp_skb(struct __sk_buff *skb, enum control kind)
+{
+	const struct packet packet = packet_from_skb(skb);
+	const enum verdict verdict = admit(&packet, kind, UDP);
+
+	return verdict == FOREIGN ? malformed() : verdict;
 }
 
 static __noinline enum verdict wrap_skb(struct __sk_buff *skb, enum verdict verdict)
 {
 	struct packet packet = packet_from_skb(skb);
 
-	return wrap_step(&packet, verdict);
+	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : DROP;
 }
 
 static __noinline enum verdict reply_skb(struct __sk_buff *skb)
@@ -93,9 +124,11 @@ static __always_inline bool pull_headers(struct __sk_buff *skb)
 // It pulls at once, since a packet can't be looked at anew when it has lost its outer headers.
 static __always_inline enum verdict unwrap_skb(struct __sk_buff *skb, enum control kind)
 {
-	const enum verdict verdict = pull_headers(skb) ? open_skb(skb) : DROP;
+	enum verdict verdict = pull_headers(skb) ? open_skb(skb) : DROP;
 
-	return verdict == UNDECIDED ? admit_skb(skb, kind) : verdict;
+	if (verdict == UNDECIDED)
+		verdict = admit_skb(skb, kind);
+	return verdict == FOREIGN ? admit_udp_skb(skb, kind) : verdict;
 }
 
 static __always_inline enum verdict decide_skb(struct __sk_buff *skb)
@@ -112,6 +145,8 @@ static __always_inline enum verdict decide_skb(struct __sk_buff *skb)
 	const enum control kind = wrapped_kind_of(skb);
 	if (kind)
 		verdict = unwrap_skb(skb, kind);
+	if (verdict == UNDECIDED && serves_udp(current_table()))
+		verdict = balance_udp_skb(skb);
 	if (verdict == UNDECIDED && is_translating(current_table()))
 		verdict = translate_skb(skb, false);
 	return verdict == UNDECIDED ? handle_skb(skb) : verdict;

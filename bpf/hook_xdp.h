@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // Takes a frame through the stages under XDP. Each stage is a function of its own, with the whole stack to itself.
+// Those of UDP are global, so that the verifier checks each once.
 #pragma once
 
 #include "ingress.h"
 #include "shortcut.h"
+#include "udp.h"
 #include "unwrap.h"
 #include "wrap.h"
 
@@ -35,6 +37,13 @@ static __noinline enum verdict handle_xdp(struct xdp_md *context)
 	return handle_frame(&packet);
 }
 
+__noinline int balance_udp_xdp(struct xdp_md *context)
+{
+	const struct packet packet = packet_from_xdp(context);
+
+	return balance_udp(&packet);
+}
+
 static __noinline enum verdict translate_xdp(struct xdp_md *context, bool just_opened)
 {
 	const struct packet packet = packet_from_xdp(context);
@@ -53,7 +62,15 @@ static __noinline enum verdict admit_xdp(struct xdp_md *context)
 {
 	const struct packet packet = packet_from_xdp(context);
 
-	return admit(&packet, CONTROL_WRAPPED_STEP);
+	return admit(&packet, CONTROL_WRAPPED_STEP, TCP);
+}
+
+__noinline int admit_udp_xdp(struct xdp_md *context)
+{
+	const struct packet packet = packet_from_xdp(context);
+	const enum verdict verdict = admit(&packet, CONTROL_WRAPPED_STEP, UDP);
+
+	return verdict == FOREIGN ? malformed() : verdict;
 }
 
 static __always_inline enum control wrapped_kind_in(struct xdp_md *context)
@@ -67,7 +84,7 @@ static __noinline enum verdict wrap_xdp(struct xdp_md *context, enum verdict ver
 {
 	struct packet packet = packet_from_xdp(context);
 
-	return wrap_step(&packet, verdict);
+	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : DROP;
 }
 
 static __always_inline enum verdict unwrap_xdp(struct xdp_md *context)
@@ -79,8 +96,10 @@ static __always_inline enum verdict unwrap_xdp(struct xdp_md *context)
 	if (kind == CONTROL_WRAPPED_REPLY || under_generic_xdp)
 		return PASS; // to tc
 
-	const enum verdict verdict = open_xdp(context);
-	return verdict == UNDECIDED ? admit_xdp(context) : verdict;
+	enum verdict verdict = open_xdp(context);
+	if (verdict == UNDECIDED)
+		verdict = admit_xdp(context);
+	return verdict == FOREIGN ? admit_udp_xdp(context) : verdict;
 }
 
 static __always_inline enum verdict examine_xdp(struct xdp_md *context)
@@ -89,6 +108,8 @@ static __always_inline enum verdict examine_xdp(struct xdp_md *context)
 	enum verdict verdict = unwrap_xdp(context);
 
 	// Finding the table again costs the other packets less than keeping it would cost the shortcut.
+	if (verdict == UNDECIDED && serves_udp(current_table()))
+		verdict = balance_udp_xdp(context);
 	if (verdict == UNDECIDED && is_translating(current_table()))
 		verdict = translate_xdp(context, false);
 	if (verdict == UNDECIDED)

@@ -21,15 +21,20 @@ static __always_inline bool is_tunnelling(const struct table *table)
 	return table && table->tunnelling;
 }
 
+static __always_inline bool serves_udp(const struct table *table)
+{
+	return table && table->serves_udp;
+}
+
 // An index that is in range whether or not the bucket was in use; callers compare what they find.
 static __always_inline __u32 vip_index(const struct table *table, const __be32 *raw, enum family family)
 {
 	return table->vip_buckets[fold_address(raw, family) * table->vip_seed >> (64 - VIP_BUCKET_BITS)] % MAX_VIPS;
 }
 
-static __always_inline __u32 service_key(__u32 vip, __be16 port)
+static __always_inline __u32 service_key(__u32 vip, __be16 port, enum transport transport)
 {
-	return 1 << 24 | vip << 16 | port; // Never zero, which is the key of an unused entry.
+	return transport << 25 | 1 << 24 | vip << 16 | port; // Never zero, which is the key of an unused entry.
 }
 
 static __always_inline __u32 vip_of(const struct service *service)
@@ -42,9 +47,10 @@ static __always_inline __u32 service_index(const struct table *table, __u32 key)
 	return table->service_buckets[key * table->service_seed >> (64 - SERVICE_BUCKET_BITS)] % MAX_SERVICES;
 }
 
-static __always_inline const struct service *find_service(const struct table *table, __u32 vip, __be16 port)
+static __always_inline const struct service *find_service(const struct table *table, __u32 vip, __be16 port,
+							  enum transport transport)
 {
-	__u32 key = service_key(vip, port);
+	__u32 key = service_key(vip, port, transport);
 	const struct service *service = &table->services[service_index(table, key)];
 
 	return service->key == key ? service : NULL;

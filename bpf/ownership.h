@@ -3,6 +3,7 @@
 #pragma once
 
 #include "conntrack.h"
+#include "udp_flows.h"
 
 enum stake {
 	STAKE_NONE,
@@ -93,7 +94,7 @@ static __always_inline bool listens(const struct packet *packet, const struct fl
 		return state != BPF_TCP_CLOSE;
 	if (state == BPF_TCP_LISTEN && !service->steered)
 		return true;
-	return has_listener(packet->context, flow->family, service);
+	return has_listener(packet->context, flow->family, TCP, service);
 }
 
 static __always_inline enum stake stake_in_syn(const struct packet *packet, const struct flow *flow,
@@ -108,9 +109,21 @@ static __always_inline enum stake stake_in_syn(const struct packet *packet, cons
 	return service->accepting ? STAKE_STRONG : STAKE_WEAK;
 }
 
+// No listener is in sight for a redirected backend, so its check has to do.
+static __always_inline enum stake stake_in_udp(const struct packet *packet, const struct flow *flow,
+					       const struct service *service)
+{
+	if (!service->redirected && !has_listener(packet->context, flow->family, UDP, service))
+		return STAKE_NONE;
+	return has_udp_flow(hash_of(flow)) ? STAKE_STRONG : STAKE_WEAK;
+}
+
 static __always_inline enum stake stake_in(const struct packet *packet, const struct datagram *datagram,
 					   const struct flow *flow, const struct service *service)
 {
+	if (flow->transport == UDP)
+		return stake_in_udp(packet, flow, service);
+
 	__u32 state = state_with_cookie(packet, datagram, flow, service);
 
 	if (is_connection(state) && state != BPF_TCP_TIME_WAIT)
@@ -134,6 +147,8 @@ static __always_inline enum stake stake_in(const struct packet *packet, const st
 
 static __always_inline enum reason miss_reason(const struct flow *flow, enum stake stake)
 {
+	if (flow->transport == UDP)
+		return stake == STAKE_NONE ? REASON_MISS_NO_LISTENER : REASON_MISS_NO_SOCKET;
 	if (flow->syn)
 		return stake == STAKE_NONE ? REASON_MISS_NO_LISTENER : REASON_MISS_NOT_READY;
 	return stake == STAKE_NONE ? REASON_MISS_NO_SOCKET : REASON_MISS_TIME_WAIT;

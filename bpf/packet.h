@@ -12,6 +12,7 @@ enum verdict {
 	DELIVER,	// PASS, to a service's socket.
 	SHORT,		// The headers run past the bytes at hand. Nothing was changed or counted.
 	UNDECIDED,	// For the next stage to decide. The packet is unchanged.
+	FOREIGN,	// The tunnel does not carry this for that transport. The packet is unchanged.
 	OPENED,		// A SYN has a new NAT flow, and is yet to be translated.
 	ROUTE,		// By the host's routes and neighbours. Only tc can do that.
 	SENT_BACK,	// TRANSMIT a miss, wrapped if its try was.
@@ -115,6 +116,11 @@ static __always_inline enum verdict counted(enum verdict verdict, enum reason re
 static __always_inline bool is_marked(const struct datagram *datagram)
 {
 	return (datagram->ttl & MARK_MASK) == MARK_BASE;
+}
+
+static __always_inline bool is_try(const struct datagram *datagram)
+{
+	return is_marked(datagram) && !(datagram->ttl & MARK_MISS);
 }
 
 static __always_inline bool is_from_prober(const struct datagram *datagram)

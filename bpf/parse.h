@@ -43,13 +43,21 @@ struct ports {
 // A connection as its client addresses it. In a reply under NAT, the backend takes the client's place.
 struct flow {
 	enum family family;
+	enum transport transport;
 	const __be32 *client;
 	const __be32 *vip;
 	__be16 client_port;
 	__be16 port;
 	bool syn;
-	struct tcphdr *tcp; // NULL for an ICMP error about the flow.
+	// An ICMP error about the flow has neither.
+	struct tcphdr *tcp;
+	bool udp;
 };
+
+static __always_inline bool is_error(const struct flow *flow)
+{
+	return !flow->tcp && !flow->udp;
+}
 
 static __always_inline __u64 hash_of(const struct flow *flow)
 {
@@ -177,7 +185,8 @@ static __always_inline bool is_icmp_error(__u8 type, enum family family)
 
 // An error quotes a packet that was sent from the local address, so source and destination trade places.
 static __always_inline enum parsed parse_icmp_error(const struct packet *packet, const struct datagram *datagram,
-						    const struct address *local, struct flow *flow)
+						    const struct address *local, enum transport transport,
+						    struct flow *flow)
 {
 	const enum family family = datagram->family;
 	struct icmp *icmp = datagram->payload;
@@ -191,7 +200,18 @@ static __always_inline enum parsed parse_icmp_error(const struct packet *packet,
 	enum parsed parsed = parse_ip(packet, icmp + 1, family, &quoted);
 	if (parsed != PARSED)
 		return parsed;
-	if (quoted.protocol != IPPROTO_TCP || !address_is(local, quoted.source, family))
+	// A large UDP reply leaves in fragments, and only an error about the first has the ports.
+	if (transport == UDP && quoted.protocol == IPPROTO_FRAGMENT && family == IPV6) {
+		const struct extension_header *header = quoted.payload;
+
+		if (!HOLDS(packet, header))
+			return PARSED_SHORT;
+		quoted.protocol =
+			header->fragment_offset & bpf_htons(IPV6_FRAGMENT_OFFSET) ? PROTOCOL_UNKNOWN : header->next;
+		quoted.payload += sizeof(*header);
+	}
+	if (quoted.protocol != (transport == TCP ? IPPROTO_TCP : IPPROTO_UDP) ||
+	    !address_is(local, quoted.source, family))
 		return PARSED_OTHER;
 
 	const struct ports *ports = quoted.payload;
@@ -200,6 +220,7 @@ static __always_inline enum parsed parse_icmp_error(const struct packet *packet,
 
 	*flow = (struct flow){
 		.family = family,
+		.transport = transport,
 		.client = quoted.destination,
 		.vip = datagram->destination,
 		.client_port = ports->destination,
@@ -220,8 +241,8 @@ static __always_inline enum parsed parse_flow(const struct packet *packet, struc
 	}
 	if (datagram->protocol == IPPROTO_TCP)
 		return parse_segment(packet, datagram, flow);
-	if (datagram->protocol == (family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6) && !datagram->fragment)
-		return parse_icmp_error(packet, datagram, local, flow);
+	if (datagram->protocol == icmp_of(family) && !datagram->fragment)
+		return parse_icmp_error(packet, datagram, local, TCP, flow);
 	return PARSED_OTHER;
 }
 

@@ -23,13 +23,14 @@ struct sender {
 MAP(BPF_MAP_TYPE_ARRAY, struct sender, 1 << SENDER_BITS) tunnel_senders SEC(".maps");
 MAP(BPF_MAP_TYPE_ARRAY, __u64, 1 << RECENT_BITS) tunnel_recent SEC(".maps");
 
-// It is for authentic packets only, and notes this one. As a global function, the verifier checks it once.
+// It is for authentic packets only, and notes this one. One whose digest is zero is judged by its epoch alone. As a
+// global function, the verifier checks it once.
 __noinline int is_replay(__u32 sender, __u32 epoch, __u64 digest)
 {
 	struct sender *known = element(&tunnel_senders, sender * HASH_FOLD >> (64 - SENDER_BITS));
 	__u64 *recent = element(&tunnel_recent, digest * HASH_FOLD >> (64 - RECENT_BITS));
 
-	if (!known || !recent || *recent == digest)
+	if (!known || !recent || (digest && *recent == digest))
 		return true;
 
 	const __u64 latest = READ_ONCE(known->latest), stamp = (__u64)sender << 32 | epoch, now = bpf_jiffies64();

@@ -40,13 +40,27 @@ static __always_inline bool resize_head(struct packet *packet, int growth, enum 
 	return true;
 }
 
-static __always_inline bool truncate(struct packet *packet, __u32 length)
+static __always_inline bool set_length(struct packet *packet, __u32 length)
 {
 	const long error = packet->is_skb ? bpf_skb_change_tail(packet->context, length, 0)
 					  : bpf_xdp_adjust_tail(packet->context, length - packet->length);
 
 	packet->length = length;
 	return !error && reload(packet);
+}
+
+// The tunnel reads this much after the inner IP header, which a small UDP datagram or a last fragment lacks. The
+// receiver's stack cuts the padding off, as it does Ethernet's.
+enum { LEAST_WRAPPED_PAYLOAD = 12 };
+
+static __always_inline bool pad_for_tunnel(struct packet *packet)
+{
+	if (!HOLDS(packet, packet->ethernet))
+		return false;
+
+	const enum family family = packet->ethernet->protocol == ether_type(IPV4) ? IPV4 : IPV6;
+	const __u32 least = sizeof(struct ethernet) + ip_header_size(family) + LEAST_WRAPPED_PAYLOAD;
+	return packet->length >= least || set_length(packet, least);
 }
 
 // A tunnel may carry one family in the other, after which the kernel's own note of the type is wrong. Before

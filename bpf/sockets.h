@@ -40,9 +40,21 @@ static __always_inline struct bpf_sock *find_listener(void *context, enum family
 	return find_socket(context, family, target, 0, target, service->target.port);
 }
 
-static __always_inline bool has_listener(void *context, enum family family, const struct service *service)
+static __always_inline struct bpf_sock *find_udp_listener(void *context, enum family family,
+							  const struct service *service)
 {
-	struct bpf_sock *listener = find_listener(context, family, service);
+	const __be32 *target = address_raw(&service->target.address, family);
+	struct bpf_sock_tuple tuple;
+	const __u32 size = fill_tuple(&tuple, family, target, 0, target, service->target.port);
+
+	return bpf_sk_lookup_udp(context, &tuple, size, BPF_F_CURRENT_NETNS, 0);
+}
+
+static __always_inline bool has_listener(void *context, enum family family, enum transport transport,
+					 const struct service *service)
+{
+	struct bpf_sock *listener = transport == TCP ? find_listener(context, family, service)
+						     : find_udp_listener(context, family, service);
 
 	if (!listener)
 		return false;

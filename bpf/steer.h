@@ -3,17 +3,13 @@
 // the accepted socket has the VIP and port that the client dialled. Only tc can do this.
 //
 // Since Linux 6.7 any NAT rule makes netfilter undo that. The agent then adds a DNAT rule for the
-// packets that bear PRIORITY_STEERED.
+// packets that bear PRIORITY_STEERED. UDP always takes such a rule, which also gives the replies their source.
 #pragma once
 
 #include "ownership.h"
+#include "parse_udp.h"
+#include "priority.h"
 #include "too_big.h"
-
-// The priority says nothing else about a packet that is received, while every bit of its mark has an owner.
-enum priority {
-	PRIORITY_STEERED = 0x74610000,
-	PRIORITY_FORWARDED = 0x74630000, // The dataplane itself sends it out.
-};
 
 static __always_inline bool hides_control_header(const struct packet *packet, const struct datagram *datagram)
 {
@@ -47,7 +43,7 @@ static __always_inline enum verdict steer_ip(const struct packet *packet, enum f
 	if (parsed != PARSED)
 		return unparsed(parsed);
 
-	const struct service *service = find_service(packet->table, index, flow.port);
+	const struct service *service = find_service(packet->table, index, flow.port, TCP);
 	if (!service || !needs_steering(service) || !flow.tcp || datagram.fragment)
 		return PASS;
 
@@ -65,6 +61,39 @@ static __always_inline enum verdict steer_ip(const struct packet *packet, enum f
 		bpf_sk_release(listener);
 	}
 	return PASS;
+}
+
+static __always_inline enum verdict steer_udp_over(const struct packet *packet, enum family family)
+{
+	struct __sk_buff *skb = packet->context;
+	struct datagram datagram;
+	struct flow flow;
+	__u32 index;
+
+	if (parse_ip(packet, packet->ethernet + 1, family, &datagram) != PARSED)
+		return PASS;
+
+	const struct vip *vip = find_vip(packet, datagram.destination, family, &index);
+	if (!vip || !addressed_here(packet))
+		return PASS;
+
+	const enum parsed parsed = parse_udp_flow(packet, &datagram, &vip->address, &flow);
+	if (parsed != PARSED)
+		return unparsed(parsed);
+
+	const struct service *service = find_service(packet->table, index, flow.port, UDP);
+	if (service && needs_steering(service))
+		skb->priority = PRIORITY_STEERED;
+	return PASS;
+}
+
+static __always_inline enum verdict steer_udp(const struct packet *packet)
+{
+	if (!serves_udp(packet->table) || !HOLDS(packet, packet->ethernet))
+		return PASS;
+	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
+		return steer_udp_over(packet, IPV4);
+	return packet->ethernet->protocol == bpf_htons(ETH_P_IPV6) ? steer_udp_over(packet, IPV6) : PASS;
 }
 
 static __always_inline enum verdict steer_frame(const struct packet *packet)

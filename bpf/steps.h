@@ -23,9 +23,23 @@ static __always_inline __u64 row_of(const struct service *service, __u64 hash)
 	return set ? set->rows[slot_in(hash)] : 0;
 }
 
-static __always_inline enum role first_role(bool syn)
+// A kind of packet, as the bit of the role that its first pass asks for. Its second asks for the next.
+enum walker {
+	WALKER_SYN = __builtin_ctz(ROLE_READY),
+	WALKER_SEGMENT = __builtin_ctz(ROLE_LIVE),
+	WALKER_DATAGRAM = __builtin_ctz(ROLE_SOUGHT),
+};
+
+static __always_inline enum walker walker_of(const struct flow *flow)
 {
-	return syn ? ROLE_READY : ROLE_LIVE;
+	if (flow->transport == UDP)
+		return WALKER_DATAGRAM;
+	return flow->syn ? WALKER_SYN : WALKER_SEGMENT;
+}
+
+static __always_inline enum role first_role(enum walker walker)
+{
+	return 1 << walker;
 }
 
 static __always_inline __u32 node_at(__u64 row, __u32 step)
@@ -45,15 +59,16 @@ static __always_inline steps_t without_first_step(steps_t steps)
 
 // The steps whose backends have the role that this kind of packet asks for. It has no branches,
 // which would multiply the verifier's work by the length of the row.
-static __always_inline steps_t eligible_steps(const struct service *service, __u64 row, bool syn)
+static __always_inline steps_t eligible_steps(const struct service *service, __u64 row, enum walker walker)
 {
-	const __u32 shift = __builtin_ctz(first_role(syn));
 	steps_t steps = 0;
 
-	_Static_assert(ROLE_FALLBACK == ROLE_READY << 1 && ROLE_MAY_OWN == ROLE_LIVE << 1, "roles come in pairs");
+	_Static_assert(ROLE_FALLBACK == ROLE_READY << 1 && ROLE_MAY_OWN == ROLE_LIVE << 1 &&
+			       ROLE_TAKER == ROLE_SOUGHT << 1,
+		       "roles come in pairs");
 #pragma unroll
 	for (__u32 position = 0; position < ROW_LENGTH; position++) {
-		__u32 roles = service->roles[node_at(row, position)] >> shift;
+		__u32 roles = service->roles[node_at(row, position)] >> walker;
 
 		steps |= (roles & 1) << position | (roles & 2) << (position + ROW_LENGTH - 1);
 	}

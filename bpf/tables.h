@@ -32,6 +32,8 @@ enum role {
 	ROLE_LIVE = 1 << 2,	// anything else, first pass
 	ROLE_MAY_OWN = 1 << 3,	// anything else, second pass
 	ROLE_NAT = 1 << 4,	// A SYN that stops here opens a flow, instead of being tried.
+	ROLE_SOUGHT = 1 << 5,	// UDP, first pass
+	ROLE_TAKER = 1 << 6,	// UDP, second pass
 };
 
 // An interface of this node that runs the dataplane.
@@ -79,6 +81,10 @@ struct service {
 	bool local_first; // This node keeps what it can serve, wherever the row has it.
 	bool overflows;	  // It has more backends than a row holds; see steps.h.
 	bool passing;	  // SYNs may pass over a backend; see passes.h.
+	// For UDP, a digest of the roles, which keeps a hint from outlasting them. A flow that went elsewhere while its
+	// backend was out then goes back.
+	__u16 hint_salt;
+	__u16 reserved;
 	__u8 roles[MAX_NODES];
 	__u16 weights[MAX_NODES];    // What the rows were made from, or zero for the default. No program reads them.
 	__be16 nat_ports[MAX_NODES]; // Where a backend under NAT listens, at its station's address.
@@ -99,7 +105,7 @@ struct lane_node {
 	__u8 live;
 };
 
-// A lane repeats in one place all that shortcut.h needs of a service, its VIP and their link.
+// A lane repeats in one place all that shortcut.h needs of a TCP service, its VIP and their link.
 struct lane {
 	// The VIP's address_prefix and fold_address, which together identify it.
 	__u64 vip_prefix;
@@ -138,7 +144,8 @@ struct table {
 	__u8 self;
 	bool translating; // The flow table exists. It never goes back to false.
 	bool tunnelling;  // Some station has had a tunnel. Nor does this.
-	__u8 reserved[5];
+	bool serves_udp;
+	__u8 reserved[4];
 	struct nat_ports nat_ports;
 	struct tunnel_key tunnel_keys[2]; // The first is for sending, and both are accepted.
 	__u8 vip_buckets[1 << VIP_BUCKET_BITS];

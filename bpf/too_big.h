@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// Turns a segment that does not fit a tunnel into the ICMP error that tells its sender what does.
+// Turns a packet that does not fit a tunnel into the ICMP error that tells its sender what does.
 #pragma once
 
 #include "resize.h"
@@ -7,24 +7,46 @@
 
 enum { ICMP4_FRAGMENTATION_NEEDED = 4, ICMP6_TOO_BIG = 2 };
 
+static __always_inline __u8 protocol_in(const void *header, enum family family)
+{
+	return family == IPV4 ? ((const struct iphdr *)header)->protocol : ((const struct ipv6hdr *)header)->nexthdr;
+}
+
 // The size that it will have on the wire, where merged segments are parted again.
 static __always_inline __u32 size_on_wire(const struct packet *packet, enum family family)
 {
 	const struct __sk_buff *skb = packet->context;
 	const struct tcphdr *tcp = (void *)(packet->ethernet + 1) + ip_header_size(family);
 
-	if (packet->is_skb && skb->gso_size && HOLDS(packet, tcp))
-		return ip_header_size(family) + tcp->doff * 4 + skb->gso_size;
-	return packet->length - sizeof(struct ethernet);
+	if (!packet->is_skb || !skb->gso_size || !HOLDS(packet, tcp))
+		return packet->length - sizeof(struct ethernet);
+	return ip_header_size(family) +
+	       (protocol_in(packet->ethernet + 1, family) == IPPROTO_UDP ? sizeof(struct udphdr) : tcp->doff * 4) +
+	       skb->gso_size;
 }
 
 // Under tc the quoted segment's checksum may be unfinished, and the kernel or the NIC would finish it after
-// ICMP's own is made. That changes nothing in a header that sums to zero.
-static __always_inline void neutralise_checksum(struct tcphdr *tcp)
+// ICMP's own is made. That changes nothing in a quote that sums to zero. UDP's is as long as a TCP header, too.
+static __always_inline void neutralise_checksum(struct tcphdr *tcp, __u8 protocol)
 {
+	if (protocol == IPPROTO_UDP)
+		((struct udphdr *)tcp)->check = 0;
 	tcp->check = 0;
 	tcp->urg_ptr = 0;
 	tcp->urg_ptr = ~checksum_fold(checksum_add(0, tcp, sizeof(*tcp)));
+}
+
+// Whether the ports come straight after the IP header, or after a first fragment's header.
+static __always_inline bool is_quotable(const struct packet *packet, const struct datagram *datagram)
+{
+	const struct extension_header *fragment = datagram->payload;
+
+	if (datagram->payload != datagram->header + ip_header_size(datagram->family))
+		return false;
+	if (datagram->family == IPV6 && datagram->protocol == IPPROTO_FRAGMENT)
+		return HOLDS(packet, fragment) && fragment->next == IPPROTO_UDP &&
+		       !(fragment->fragment_offset & bpf_htons(IPV6_FRAGMENT_OFFSET));
+	return datagram->protocol == IPPROTO_TCP || datagram->protocol == IPPROTO_UDP;
 }
 
 // The error has this node's own MAC at both ends, by which is_own_error knows it.
@@ -32,13 +54,12 @@ static __always_inline bool answer_too_big(struct packet *packet, enum family fa
 {
 	const __u32 header_size = ip_header_size(family);
 	const __u32 message_size = sizeof(struct icmp) + header_size + sizeof(struct tcphdr);
-	const __u8 protocol = family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6;
+	const __u8 protocol = icmp_of(family);
 	struct datagram datagram;
 
-	if (parse_ip(packet, packet->ethernet + 1, family, &datagram) != PARSED || datagram.protocol != IPPROTO_TCP ||
-	    datagram.payload != datagram.header + header_size)
+	if (parse_ip(packet, packet->ethernet + 1, family, &datagram) != PARSED || !is_quotable(packet, &datagram))
 		return false;
-	if (!truncate(packet, sizeof(struct ethernet) + header_size + sizeof(struct tcphdr)) ||
+	if (!set_length(packet, sizeof(struct ethernet) + header_size + sizeof(struct tcphdr)) ||
 	    !resize_head(packet, header_size + sizeof(struct icmp), family, 0))
 		return false;
 
@@ -55,7 +76,7 @@ static __always_inline bool answer_too_big(struct packet *packet, enum family fa
 	put_address(addresses + words, quoted, family);
 	finish_ip_header(header, family, protocol, ttl, message_size);
 
-	neutralise_checksum(tcp);
+	neutralise_checksum(tcp, protocol_in(icmp + 1, family));
 	*icmp = (struct icmp){
 		.type = family == IPV4 ? ICMP4_UNREACHABLE : ICMP6_TOO_BIG,
 		.code = family == IPV4 ? ICMP4_FRAGMENTATION_NEEDED : 0,
@@ -75,7 +96,7 @@ static __always_inline bool is_own_error(const struct packet *packet, const stru
 	const enum family family = datagram->family;
 	const struct icmp *icmp = datagram->payload;
 
-	return datagram->protocol == (family == IPV4 ? IPPROTO_ICMP : IPPROTO_ICMPV6) && HOLDS(packet, icmp) &&
+	return datagram->protocol == icmp_of(family) && HOLDS(packet, icmp) &&
 	       icmp->type == (family == IPV4 ? ICMP4_UNREACHABLE : ICMP6_TOO_BIG) &&
 	       mac_equal(&packet->ethernet->source, &own_link(packet)->mac) && is_vip(packet, datagram->source, family);
 }

@@ -3,9 +3,11 @@
 // member, so a dataplane without an agent still serves those that came later.
 #pragma once
 
+#include "parse_udp.h"
 #include "replays.h"
 #include "resize.h"
 #include "tag.h"
+#include "too_big.h"
 #include "tunnel_end.h"
 #include "walk.h"
 
@@ -62,7 +64,10 @@ static __always_inline enum verdict open_as(struct packet *packet, enum family o
 	if (sizeof(struct ethernet) + tunnel_overhead(outer) + size > packet->length)
 		return malformed();
 
-	const __u64 digest = tag_in(envelope.tunnel) ^ numbers[0] ^ (__u64)numbers[1] << 32;
+	// Nothing need tell apart the datagrams that were wrapped as one, and UDP has to bear duplicates anyway.
+	const __u64 digest = protocol_in(envelope.inner, inner) == IPPROTO_UDP
+				     ? 0
+				     : tag_in(envelope.tunnel) ^ numbers[0] ^ (__u64)numbers[1] << 32;
 	if (is_replay(envelope.tunnel->sender, envelope.tunnel->epoch, digest))
 		return counted(DROP, REASON_DROP_TUNNEL_REPLAYED);
 
@@ -107,56 +112,76 @@ static __always_inline enum verdict admit_miss(const struct packet *packet, cons
 	return UNDECIDED;
 }
 
-static __always_inline enum verdict admit_step(const struct packet *packet, struct datagram *datagram)
+static __always_inline enum verdict admit_step(const struct packet *packet, struct datagram *datagram,
+					       enum transport transport)
 {
 	struct flow flow;
 	__u32 index;
 
 	const struct vip *vip = find_vip(packet, datagram->destination, datagram->family, &index);
-	if (!vip || !is_marked(datagram) || parse_flow(packet, datagram, &vip->address, &flow) != PARSED ||
-	    datagram->fragment)
-		return malformed();
+	if (!vip || !is_marked(datagram))
+		return FOREIGN;
+	if (transport == TCP ? parse_flow(packet, datagram, &vip->address, &flow) != PARSED || datagram->fragment
+			     : parse_udp_flow(packet, datagram, &vip->address, &flow) != PARSED)
+		return FOREIGN;
 	count(REASON_UNWRAPPED);
 
-	const struct service *service = find_service(packet->table, index, flow.port);
+	const struct service *service = find_service(packet->table, index, flow.port, transport);
 	if (datagram->ttl & MARK_MISS) {
-		if (is_from_prober(datagram))
+		if (transport == TCP && is_from_prober(datagram))
 			return UNDECIDED;
 		return service ? admit_miss(packet, datagram, &flow, vip, service)
 			       : counted(DROP, REASON_DROP_STALE_MISS);
 	}
+	// A later fragment may have overtaken its first, without which it reaches no socket.
+	const bool overtook = transport == UDP && !flow.port && serves_udp(packet->table);
 	// The sender may know of a service that this node does not. No other listener may get its packets.
-	return service ? UNDECIDED : counted(send_back(packet, datagram), REASON_MISS_NO_SOCKET);
+	return service || overtook ? UNDECIDED : counted(send_back(packet, datagram), REASON_MISS_NO_SOCKET);
 }
 
-static __always_inline enum verdict admit_reply(const struct packet *packet, const struct datagram *datagram)
+// A reply probe is TCP, also where a VIP has only UDP services.
+static __always_inline bool is_tcp_reply(const struct packet *packet, const struct datagram *datagram, __u32 vip)
+{
+	const struct tcphdr *tcp = datagram->payload;
+
+	if (datagram->protocol != IPPROTO_TCP || !HOLDS(packet, tcp))
+		return false;
+	return find_service(packet->table, vip, tcp->source, TCP) ||
+	       (tcp->source == tcp->dest && find_service(packet->table, vip, tcp->source, UDP));
+}
+
+static __always_inline enum verdict admit_reply(const struct packet *packet, const struct datagram *datagram,
+						enum transport transport)
 {
 	const enum family family = datagram->family;
-	const struct tcphdr *tcp = datagram->payload;
 	__u32 index;
 
-	if (!find_vip(packet, datagram->source, family, &index) || is_vip(packet, datagram->destination, family) ||
-	    datagram->protocol != IPPROTO_TCP || !HOLDS(packet, tcp) ||
-	    !find_service(packet->table, index, tcp->source))
-		return malformed();
-	return counted(ROUTE, REASON_UNWRAPPED);
+	if (!find_vip(packet, datagram->source, family, &index) || is_vip(packet, datagram->destination, family))
+		return FOREIGN;
+	if (transport == TCP ? is_tcp_reply(packet, datagram, index)
+			     : parse_udp_reply(packet, *datagram, index) == PARSED)
+		return counted(ROUTE, REASON_UNWRAPPED);
+	return FOREIGN;
 }
 
-static __always_inline enum verdict admit_ip(const struct packet *packet, enum control kind, enum family family)
+static __always_inline enum verdict admit_ip(const struct packet *packet, enum control kind, enum family family,
+					     enum transport transport)
 {
 	struct datagram datagram;
 
 	if (parse_ip(packet, packet->ethernet + 1, family, &datagram) != PARSED)
-		return malformed();
-	return kind == CONTROL_WRAPPED_STEP ? admit_step(packet, &datagram) : admit_reply(packet, &datagram);
+		return FOREIGN;
+	return kind == CONTROL_WRAPPED_STEP ? admit_step(packet, &datagram, transport)
+					    : admit_reply(packet, &datagram, transport);
 }
 
-// Judges what open_envelope has left. A step that is UNDECIDED goes on as a bare one would.
-static __always_inline enum verdict admit(const struct packet *packet, enum control kind)
+// Judges what open_envelope has left. A step that is UNDECIDED goes on as a bare one would. What is FOREIGN to
+// both transports is malformed.
+static __always_inline enum verdict admit(const struct packet *packet, enum control kind, enum transport transport)
 {
 	if (!packet->table || !HOLDS(packet, packet->ethernet))
 		return DROP;
 	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return admit_ip(packet, kind, IPV4);
-	return admit_ip(packet, kind, IPV6);
+		return admit_ip(packet, kind, IPV4, transport);
+	return admit_ip(packet, kind, IPV6, transport);
 }

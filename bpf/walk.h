@@ -27,8 +27,25 @@ static __always_inline void keep_for_backend(const struct flow *flow, const stru
 		note_walked(syn_digest(flow->client, flow->family, flow->client_port, flow->port));
 }
 
-static __always_inline enum verdict take(const struct flow *flow, const struct service *service, enum stake stake)
+static __always_inline enum verdict take_udp(const struct packet *packet, const struct flow *flow,
+					     const struct service *service, enum stake stake)
 {
+	if (is_error(flow))
+		return counted(DELIVER, REASON_DELIVERED);
+
+	const __u64 hash = hash_of(flow);
+	enum udp_flow_state state = UDP_FLOW_NEW;
+	if (stake == STAKE_STRONG)
+		state = is_first_taker(service, hash, packet->table->self) ? UDP_FLOW_LASTING : UDP_FLOW_DISPLACED;
+	note_udp_flow(hash, service_index(packet->table, service->key), state);
+	return counted(DELIVER, state == UDP_FLOW_NEW ? REASON_ACCEPTED : REASON_DELIVERED);
+}
+
+static __always_inline enum verdict take(const struct packet *packet, const struct flow *flow,
+					 const struct service *service, enum stake stake)
+{
+	if (flow->transport == UDP)
+		return take_udp(packet, flow, service, stake);
 	if (flow->syn || (stake == STAKE_HANDSHAKE && flow->tcp && !flow->tcp->rst))
 		note_client(flow, service, !flow->syn);
 	keep_for_backend(flow, service);
@@ -67,7 +84,7 @@ static __always_inline enum verdict answer_try(const struct packet *packet, cons
 	enum stake stake = stake_in(packet, datagram, flow, service);
 
 	if (suffices(stake, datagram->ttl & MARK_STEP))
-		return take(flow, service, stake);
+		return take(packet, flow, service, stake);
 	if (mac_is_multicast(&packet->ethernet->source))
 		return counted(DROP, REASON_DROP_BAD_SENDER);
 
@@ -87,15 +104,15 @@ static __always_inline enum verdict leave_to_reset(const struct datagram *datagr
 static __always_inline enum verdict give_up(const struct datagram *datagram, const struct flow *flow,
 					    const struct service *service, __u64 row)
 {
-	const steps_t owners = eligible_steps(service, row, false);
+	const steps_t owners = eligible_steps(service, row, WALKER_SEGMENT);
 	const bool has_suspect = (owners >> ROW_LENGTH & ~owners) | service->overflows;
 
 	if (service->patient && (!flow->syn || has_suspect))
 		return counted(DROP, REASON_DROP_SUSPECT);
-	if (!flow->tcp)
+	if (is_error(flow))
 		return counted(DROP, REASON_DROP_STRAY_ICMP);
 	keep_for_backend(flow, service);
-	if (flow->syn)
+	if (flow->syn || flow->transport == UDP)
 		return counted(PASS, REASON_REFUSED);
 	return leave_to_reset(datagram);
 }
@@ -126,7 +143,7 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 		}
 		if (mine) {
 			count_sent(packet, flow, self);
-			return take(flow, service, stake);
+			return take(packet, flow, service, stake);
 		}
 	}
 	// Every live backend has disowned it. A Suspect one would never send it back, nor would one
@@ -149,24 +166,21 @@ static __always_inline enum verdict walk(const struct packet *packet, const stru
 	return open_translation(packet, flow, vip, service, node);
 }
 
-static __always_inline enum verdict balance(const struct packet *packet, const struct datagram *datagram,
-					    const struct flow *flow, const struct vip *vip, __u32 vip_index)
+// Starts a client's packet on its walk, or takes a miss on.
+static __always_inline enum verdict set_out(const struct packet *packet, const struct datagram *datagram,
+					    const struct flow *flow, const struct vip *vip,
+					    const struct service *service)
 {
-	const struct service *service = find_service(packet->table, vip_index, flow->port);
 	const bool marked = is_marked(datagram);
 
-	// The sender may know of a service that this node has yet to hear of, or has just dropped.
-	if (marked && !(datagram->ttl & MARK_MISS) && !datagram->fragment)
-		return answer_try(packet, datagram, flow, vip, service ?: &packet->table->unlisted);
-	if (!service)
-		return marked ? counted(DROP, REASON_DROP_STALE_MISS) : PASS;
-	// Later fragments have no ports and stay here, where the whole segment would draw a reset.
-	if (datagram->fragment)
-		return is_connection(socket_state(packet, flow)) ? PASS : counted(DROP, REASON_DROP_FRAGMENT);
 	if (!marked && !has_clients_ttl(datagram))
 		return drop_marked(packet, datagram, vip, REASON_DROP_BAD_SENDER);
 
-	struct course course = {.hash = hash_of(flow), .self = packet->table->self, .syn = flow->syn};
+	struct course course = {
+		.hash = salted(hash_of(flow), flow->transport == UDP ? service->hint_salt : 0),
+		.self = packet->table->self,
+		.walker = walker_of(flow),
+	};
 	if (marked) {
 		const __u32 step = datagram->ttl & MARK_STEP;
 
@@ -175,7 +189,25 @@ static __always_inline enum verdict balance(const struct packet *packet, const s
 			return drop_marked(packet, datagram, vip, REASON_DROP_STALE_MISS);
 	} else {
 		start_course(&course, service);
-		pass_over(&course, service, service_index(packet->table, service->key), flow->tcp ? flow->tcp->seq : 0);
+		if (flow->transport == TCP)
+			pass_over(&course, service, service_index(packet->table, service->key),
+				  flow->tcp ? flow->tcp->seq : 0);
 	}
 	return walk(packet, datagram, flow, vip, service, &course);
+}
+
+static __always_inline enum verdict balance(const struct packet *packet, const struct datagram *datagram,
+					    const struct flow *flow, const struct vip *vip, __u32 vip_index)
+{
+	const struct service *service = find_service(packet->table, vip_index, flow->port, TCP);
+
+	// The sender may know of a service that this node has yet to hear of, or has just dropped.
+	if (is_try(datagram) && !datagram->fragment)
+		return answer_try(packet, datagram, flow, vip, service ?: &packet->table->unlisted);
+	if (!service)
+		return is_marked(datagram) ? counted(DROP, REASON_DROP_STALE_MISS) : PASS;
+	// Later fragments have no ports and stay here, where the whole segment would draw a reset.
+	if (datagram->fragment)
+		return is_connection(socket_state(packet, flow)) ? PASS : counted(DROP, REASON_DROP_FRAGMENT);
+	return set_out(packet, datagram, flow, vip, service);
 }

@@ -4,6 +4,7 @@
 #include "connect.h"
 #include "hook_tc.h"
 #include "hook_xdp.h"
+#include "sendmsg.h"
 
 enum { SOCKET_CALL_PROCEED = 1 };
 
@@ -87,11 +88,54 @@ int xdplb_peer6(struct bpf_sock_addr *context)
 	return SOCKET_CALL_PROCEED;
 }
 
+SEC("cgroup/sendmsg4")
+int xdplb_send4(struct bpf_sock_addr *context)
+{
+	struct endpoint endpoint = load_endpoint4(context);
+
+	if (redirect_datagram(context, IPV4, &endpoint))
+		store_endpoint4(context, &endpoint);
+	return SOCKET_CALL_PROCEED;
+}
+
+// The kernel gives an IPv6 socket's datagrams for IPv4 to the other program.
+SEC("cgroup/sendmsg6")
+int xdplb_send6(struct bpf_sock_addr *context)
+{
+	struct endpoint endpoint = load_endpoint6(context);
+
+	if (redirect_datagram(context, IPV6, &endpoint))
+		store_endpoint6(context, &endpoint);
+	return SOCKET_CALL_PROCEED;
+}
+
+SEC("cgroup/recvmsg4")
+int xdplb_receive4(struct bpf_sock_addr *context)
+{
+	struct endpoint endpoint = load_endpoint4(context);
+
+	if (restore_datagram(context, &endpoint))
+		store_endpoint4(context, &endpoint);
+	return SOCKET_CALL_PROCEED;
+}
+
+SEC("cgroup/recvmsg6")
+int xdplb_receive6(struct bpf_sock_addr *context)
+{
+	struct endpoint endpoint = load_endpoint6(context);
+
+	if (restore_datagram(context, &endpoint))
+		store_endpoint6(context, &endpoint);
+	return SOCKET_CALL_PROCEED;
+}
+
 // Brings these types into the object's type information, from which Go gets its own.
 const struct {
 	enum limit limit;
 	enum bfd_limit bfd_limit;
 	enum bfd_state bfd_state;
+	enum udp_limit udp_limit;
+	enum udp_flow_state udp_flow_state;
 	enum role role;
 	enum reason reason;
 	enum control control;

@@ -250,7 +250,7 @@ func (tr trial) records(t reporter) records {
 			check(t, tr.rig.maps.Heirs.Lookup(uint32(i), &heir))
 		}
 		if heir.HeardAt != 0 {
-			found.Heirs[service] = heir.Endpoint.decode()
+			found.Heirs[service.AddrPort()] = heir.Endpoint.decode()
 		}
 	}
 	for probe := range tr.model.records.Echoes {

@@ -18,7 +18,8 @@ type attacher struct {
 	mutex      sync.Mutex // guards the rest, and the hooks in it
 	linkPins   Pins       // empty until the dataplane is pinned
 	interfaces map[table.Ifindex]*attachment
-	cgroup     *cgroupHooks
+
+	connectHooks, datagramHooks cgroupHooks
 }
 
 // entryOf returns an interface's entry among the live table's links.
@@ -40,9 +41,7 @@ func (at *attacher) pinLinks(pins Pins) error {
 	for _, attached := range at.interfaces {
 		errs = append(errs, repinAll(attached.running), repinAll(attached.egress.running))
 	}
-	if at.cgroup != nil {
-		errs = append(errs, repinAll(at.cgroup.running))
-	}
+	errs = append(errs, repinAll(at.connectHooks.running), repinAll(at.datagramHooks.running))
 	return errors.Join(errs...)
 }
 
@@ -50,8 +49,7 @@ func (at *attacher) close() {
 	for _, attached := range at.interfaces {
 		attached.close()
 	}
-	if at.cgroup != nil {
-		at.cgroup.close()
-	}
+	at.connectHooks.close()
+	at.datagramHooks.close()
 	at.cache.close()
 }

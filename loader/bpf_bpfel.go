@@ -273,6 +273,7 @@ type bpfPriority uint32
 const (
 	bpfPriorityPRIORITY_STEERED   bpfPriority = 1952514048
 	bpfPriorityPRIORITY_FORWARDED bpfPriority = 1952645120
+	bpfPriorityPRIORITY_UNSTEERED bpfPriority = 1952710656
 )
 
 type bpfReason uint32
@@ -342,6 +343,8 @@ const (
 	bpfRoleROLE_LIVE     bpfRole = 4
 	bpfRoleROLE_MAY_OWN  bpfRole = 8
 	bpfRoleROLE_NAT      bpfRole = 16
+	bpfRoleROLE_SOUGHT   bpfRole = 32
+	bpfRoleROLE_TAKER    bpfRole = 64
 )
 
 type bpfSavedSysctls struct {
@@ -369,6 +372,8 @@ type bpfService struct {
 	LocalFirst  bool
 	Overflows   bool
 	Passing     bool
+	HintSalt    uint16
+	Reserved    uint16
 	Roles       [128]uint8
 	Weights     [128]uint16
 	NatPorts    [128]uint16
@@ -415,7 +420,8 @@ type bpfTable struct {
 	Self           uint8
 	Translating    bool
 	Tunnelling     bool
-	Reserved       [5]uint8
+	ServesUdp      bool
+	Reserved       [4]uint8
 	NatPorts       bpfNatPorts
 	TunnelKeys     [2]bpfTunnelKey
 	VipBuckets     [64]uint8
@@ -427,6 +433,7 @@ type bpfTable struct {
 	Vips           [16]bpfVip
 	Services       [64]bpfService
 	Unlisted       bpfService
+	_              [4]byte
 }
 
 type bpfTunnelEnd struct {
@@ -440,6 +447,37 @@ type bpfTunnelKey struct {
 	_      structs.HostLayout
 	Mixing [2]uint64
 	Pads   [22]uint32
+}
+
+type bpfUdpFlowState uint32
+
+const (
+	bpfUdpFlowStateUDP_FLOW_NONE      bpfUdpFlowState = 0
+	bpfUdpFlowStateUDP_FLOW_NEW       bpfUdpFlowState = 1
+	bpfUdpFlowStateUDP_FLOW_LASTING   bpfUdpFlowState = 2
+	bpfUdpFlowStateUDP_FLOW_DISPLACED bpfUdpFlowState = 3
+)
+
+type bpfUdpFlows struct {
+	_        structs.HostLayout
+	Tags     [6]uint32
+	SeenAt   [6]uint32
+	Services [6]uint8
+	States   [6]uint8
+	Reserved [4]uint8
+}
+
+type bpfUdpLimit uint32
+
+const (
+	bpfUdpLimitUDP_FLOWS_PER_SLOT bpfUdpLimit = 6
+	bpfUdpLimitUDP_TICK_BITS      bpfUdpLimit = 24
+	bpfUdpLimitUDP_FLOW_LIFETIME  bpfUdpLimit = 120
+)
+
+type bpfUdpSteerings struct {
+	_  structs.HostLayout
+	Of [4]bpfSteering
 }
 
 type bpfVip struct {
@@ -465,6 +503,7 @@ const (
 	bpfMapCondemned        = "condemned"
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
+	bpfMapFragmentPorts    = "fragment_ports"
 	bpfMapHeirs            = "heirs"
 	bpfMapHints            = "hints"
 	bpfMapIdentity         = "identity"
@@ -484,12 +523,18 @@ const (
 	bpfMapTunnelEnds       = "tunnel_ends"
 	bpfMapTunnelRecent     = "tunnel_recent"
 	bpfMapTunnelSenders    = "tunnel_senders"
+	bpfMapUdpFlows         = "udp_flows"
+	bpfMapUdpSteerings     = "udp_steerings"
 	bpfMapWalkedSyns       = "walked_syns"
 	bpfProgXdplbConnect4   = "xdplb_connect4"
 	bpfProgXdplbConnect6   = "xdplb_connect6"
 	bpfProgXdplbEgress     = "xdplb_egress"
 	bpfProgXdplbPeer4      = "xdplb_peer4"
 	bpfProgXdplbPeer6      = "xdplb_peer6"
+	bpfProgXdplbReceive4   = "xdplb_receive4"
+	bpfProgXdplbReceive6   = "xdplb_receive6"
+	bpfProgXdplbSend4      = "xdplb_send4"
+	bpfProgXdplbSend6      = "xdplb_send6"
 	bpfProgXdplbSteer      = "xdplb_steer"
 	bpfProgXdplbTc         = "xdplb_tc"
 	bpfProgXdplbXdp        = "xdplb_xdp"
@@ -547,6 +592,10 @@ type bpfProgramSpecs struct {
 	XdplbEgress   *ebpf.ProgramSpec `ebpf:"xdplb_egress"`
 	XdplbPeer4    *ebpf.ProgramSpec `ebpf:"xdplb_peer4"`
 	XdplbPeer6    *ebpf.ProgramSpec `ebpf:"xdplb_peer6"`
+	XdplbReceive4 *ebpf.ProgramSpec `ebpf:"xdplb_receive4"`
+	XdplbReceive6 *ebpf.ProgramSpec `ebpf:"xdplb_receive6"`
+	XdplbSend4    *ebpf.ProgramSpec `ebpf:"xdplb_send4"`
+	XdplbSend6    *ebpf.ProgramSpec `ebpf:"xdplb_send6"`
 	XdplbSteer    *ebpf.ProgramSpec `ebpf:"xdplb_steer"`
 	XdplbTc       *ebpf.ProgramSpec `ebpf:"xdplb_tc"`
 	XdplbXdp      *ebpf.ProgramSpec `ebpf:"xdplb_xdp"`
@@ -562,6 +611,7 @@ type bpfMapSpecs struct {
 	Condemned     *ebpf.MapSpec `ebpf:"condemned"`
 	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
+	FragmentPorts *ebpf.MapSpec `ebpf:"fragment_ports"`
 	Heirs         *ebpf.MapSpec `ebpf:"heirs"`
 	Hints         *ebpf.MapSpec `ebpf:"hints"`
 	Identity      *ebpf.MapSpec `ebpf:"identity"`
@@ -581,6 +631,8 @@ type bpfMapSpecs struct {
 	TunnelEnds    *ebpf.MapSpec `ebpf:"tunnel_ends"`
 	TunnelRecent  *ebpf.MapSpec `ebpf:"tunnel_recent"`
 	TunnelSenders *ebpf.MapSpec `ebpf:"tunnel_senders"`
+	UdpFlows      *ebpf.MapSpec `ebpf:"udp_flows"`
+	UdpSteerings  *ebpf.MapSpec `ebpf:"udp_steerings"`
 	WalkedSyns    *ebpf.MapSpec `ebpf:"walked_syns"`
 }
 
@@ -621,6 +673,7 @@ type bpfMaps struct {
 	Condemned     *ebpf.Map `ebpf:"condemned"`
 	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
 	Flows         *ebpf.Map `ebpf:"flows"`
+	FragmentPorts *ebpf.Map `ebpf:"fragment_ports"`
 	Heirs         *ebpf.Map `ebpf:"heirs"`
 	Hints         *ebpf.Map `ebpf:"hints"`
 	Identity      *ebpf.Map `ebpf:"identity"`
@@ -640,6 +693,8 @@ type bpfMaps struct {
 	TunnelEnds    *ebpf.Map `ebpf:"tunnel_ends"`
 	TunnelRecent  *ebpf.Map `ebpf:"tunnel_recent"`
 	TunnelSenders *ebpf.Map `ebpf:"tunnel_senders"`
+	UdpFlows      *ebpf.Map `ebpf:"udp_flows"`
+	UdpSteerings  *ebpf.Map `ebpf:"udp_steerings"`
 	WalkedSyns    *ebpf.Map `ebpf:"walked_syns"`
 }
 
@@ -651,6 +706,7 @@ func (m *bpfMaps) Close() error {
 		m.Condemned,
 		m.EchoReplies,
 		m.Flows,
+		m.FragmentPorts,
 		m.Heirs,
 		m.Hints,
 		m.Identity,
@@ -670,6 +726,8 @@ func (m *bpfMaps) Close() error {
 		m.TunnelEnds,
 		m.TunnelRecent,
 		m.TunnelSenders,
+		m.UdpFlows,
+		m.UdpSteerings,
 		m.WalkedSyns,
 	)
 }
@@ -694,6 +752,10 @@ type bpfPrograms struct {
 	XdplbEgress   *ebpf.Program `ebpf:"xdplb_egress"`
 	XdplbPeer4    *ebpf.Program `ebpf:"xdplb_peer4"`
 	XdplbPeer6    *ebpf.Program `ebpf:"xdplb_peer6"`
+	XdplbReceive4 *ebpf.Program `ebpf:"xdplb_receive4"`
+	XdplbReceive6 *ebpf.Program `ebpf:"xdplb_receive6"`
+	XdplbSend4    *ebpf.Program `ebpf:"xdplb_send4"`
+	XdplbSend6    *ebpf.Program `ebpf:"xdplb_send6"`
 	XdplbSteer    *ebpf.Program `ebpf:"xdplb_steer"`
 	XdplbTc       *ebpf.Program `ebpf:"xdplb_tc"`
 	XdplbXdp      *ebpf.Program `ebpf:"xdplb_xdp"`
@@ -706,6 +768,10 @@ func (p *bpfPrograms) Close() error {
 		p.XdplbEgress,
 		p.XdplbPeer4,
 		p.XdplbPeer6,
+		p.XdplbReceive4,
+		p.XdplbReceive6,
+		p.XdplbSend4,
+		p.XdplbSend6,
 		p.XdplbSteer,
 		p.XdplbTc,
 		p.XdplbXdp,

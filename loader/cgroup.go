@@ -13,39 +13,57 @@ type cgroupHooks struct {
 	running []attachedProgram
 }
 
-// connectPrograms lists getpeername first, so that no steered socket is ever without it.
-var connectPrograms = []struct {
+type cgroupProgram struct {
 	name   string
 	attach ebpf.AttachType
-}{
+}
+
+// connectPrograms lists getpeername first, so that no steered socket is ever without it.
+var connectPrograms = []cgroupProgram{
 	{bpfProgXdplbPeer4, ebpf.AttachCgroupInet4GetPeername},
 	{bpfProgXdplbPeer6, ebpf.AttachCgroupInet6GetPeername},
 	{bpfProgXdplbConnect4, ebpf.AttachCGroupInet4Connect},
 	{bpfProgXdplbConnect6, ebpf.AttachCGroupInet6Connect},
 }
 
+// datagramPrograms list recvmsg first, likewise.
+var datagramPrograms = []cgroupProgram{
+	{bpfProgXdplbReceive4, ebpf.AttachCGroupUDP4Recvmsg},
+	{bpfProgXdplbReceive6, ebpf.AttachCGroupUDP6Recvmsg},
+	{bpfProgXdplbSend4, ebpf.AttachCGroupUDP4Sendmsg},
+	{bpfProgXdplbSend6, ebpf.AttachCGroupUDP6Sendmsg},
+}
+
 // AttachConnectHook steers the connections that processes in a cgroup make to the VIPs. It
 // upgrades, repairs and reports as Attach does. The cgroup must be the same in every call.
 func (at *attacher) AttachConnectHook(cgroup string) (changed bool, err error) {
+	return at.attachToCgroup(cgroup, &at.connectHooks, connectPrograms)
+}
+
+// AttachDatagramHook is AttachConnectHook for the datagrams that are sent to UDP services, and their replies. It is
+// apart because it runs for every datagram of the cgroup's.
+func (at *attacher) AttachDatagramHook(cgroup string) (changed bool, err error) {
+	return at.attachToCgroup(cgroup, &at.datagramHooks, datagramPrograms)
+}
+
+func (at *attacher) attachToCgroup(cgroup string, c *cgroupHooks, programs []cgroupProgram) (changed bool, err error) {
 	at.mutex.Lock()
 	defer at.mutex.Unlock()
 
-	if at.cgroup == nil {
-		at.cgroup = new(cgroupHooks)
-		for _, p := range connectPrograms {
-			at.cgroup.hooks = append(at.cgroup.hooks, at.newLinkHook(p.name, func(program *ebpf.Program) (link.Link, error) {
+	if c.hooks == nil {
+		for _, p := range programs {
+			c.hooks = append(c.hooks, at.newLinkHook(p.name, func(program *ebpf.Program) (link.Link, error) {
 				return link.AttachCgroup(link.CgroupOptions{Path: cgroup, Attach: p.attach, Program: program})
 			}))
 		}
 	}
-	c := at.cgroup
 	if c.running != nil && intact(c.running) {
 		return false, repinAll(c.running)
 	}
 
-	steps := make([]change, len(connectPrograms))
+	steps := make([]change, len(programs))
 	defer closePrograms(steps)
-	for i, p := range connectPrograms {
+	for i, p := range programs {
 		steps[i].hook = c.hooks[i]
 		if steps[i].program, err = at.loadProgram(variant{name: p.name}); err != nil {
 			return false, err

@@ -75,12 +75,15 @@ func decodeName(raw []int8) string {
 // A serviceKey is the result of service_key in bpf/lookup.h.
 type serviceKey uint32
 
-func newServiceKey(vip int, port uint16) serviceKey {
-	return serviceKey(1<<24 | uint32(vip)<<16 | uint32(swapPort(port)))
+func newServiceKey(vip int, port table.PortID) serviceKey {
+	return serviceKey(uint32(port.Protocol)<<25 | 1<<24 | uint32(vip)<<16 | uint32(swapPort(port.Number)))
 }
 
-func (k serviceKey) vip() int     { return int(k >> 16 & 0xff) }
-func (k serviceKey) port() uint16 { return swapPort(uint16(k)) }
+func (k serviceKey) vip() int { return int(k >> 16 & 0xff) }
+
+func (k serviceKey) port() table.PortID {
+	return table.PortID{Number: swapPort(uint16(k)), Protocol: table.Protocol(k >> 25 & 1)}
+}
 
 // hashFold is HASH_FOLD in bpf/wire.h.
 const hashFold = 0x9e3779b97f4a7c15

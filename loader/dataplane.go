@@ -120,6 +120,7 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapCondemned:     &m.Condemned,
 		bpfMapEchoReplies:   &m.EchoReplies,
 		bpfMapFlows:         &m.Flows,
+		bpfMapFragmentPorts: &m.FragmentPorts,
 		bpfMapHeirs:         &m.Heirs,
 		bpfMapHints:         &m.Hints,
 		bpfMapIdentity:      &m.Identity,
@@ -139,6 +140,8 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapTunnelEnds:    &m.TunnelEnds,
 		bpfMapTunnelRecent:  &m.TunnelRecent,
 		bpfMapTunnelSenders: &m.TunnelSenders,
+		bpfMapUdpFlows:      &m.UdpFlows,
+		bpfMapUdpSteerings:  &m.UdpSteerings,
 		bpfMapWalkedSyns:    &m.WalkedSyns,
 	}
 }

@@ -45,8 +45,8 @@ func (l layout) decodeVIP(raw *bpfTable, index int, nodes []int) table.VIP {
 			})
 		}
 	}
-	for _, i := range sortedEntries(l.services, netip.AddrPort.Compare) {
-		if l.services[i].Addr() == vip.Address {
+	for _, i := range sortedEntries(l.services, table.ServiceID.Compare) {
+		if l.services[i].VIP == vip.Address {
 			vip.Services = append(vip.Services, l.decodeService(&raw.Services[i], nodes))
 		}
 	}
@@ -54,9 +54,11 @@ func (l layout) decodeVIP(raw *bpfTable, index int, nodes []int) table.VIP {
 }
 
 func (l layout) decodeService(raw *bpfService, nodes []int) table.Service {
+	port := serviceKey(raw.Key).port()
 	service := table.Service{
 		Name:        decodeName(raw.Name[:]),
-		Port:        serviceKey(raw.Key).port(),
+		Port:        port.Number,
+		Protocol:    port.Protocol,
 		Target:      raw.Target.decode(),
 		Redirected:  raw.Redirected,
 		Accepting:   raw.Accepting,

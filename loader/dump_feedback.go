@@ -97,14 +97,14 @@ func (d *Dataplane) dumpHeirs() ([]HeirDump, error) {
 
 	live := d.live.Load()
 	dumps := []HeirDump{}
-	for _, i := range sortedEntries(live.services, netip.AddrPort.Compare) {
+	for _, i := range sortedEntries(live.services, table.ServiceID.Compare) {
 		var raw bpfHeir
 		if err := d.maps.Heirs.Lookup(uint32(i), &raw); err != nil {
 			return nil, fmt.Errorf("read heirs: %w", err)
 		}
 		if service, heardAt := live.services[i], KernelTime(raw.HeardAt); raw.ServiceKey == live.raw.Services[i].Key {
 			age := time.Duration(Now() - heardAt)
-			dumps = append(dumps, HeirDump{service.Addr(), service.Port(), raw.Endpoint.decode(), age, heardAt > lease.ExpiresAt})
+			dumps = append(dumps, HeirDump{service.VIP, service.Port.Number, raw.Endpoint.decode(), age, heardAt > lease.ExpiresAt})
 		}
 	}
 	return dumps, nil

@@ -12,6 +12,7 @@ import (
 type ServiceDump struct {
 	VIP        netip.Addr     `json:"vip"`
 	Port       uint16         `json:"port"`
+	Protocol   table.Protocol `json:"protocol,omitzero"`
 	Name       string         `json:"name"`
 	Target     netip.AddrPort `json:"target,omitzero"`
 	Redirected bool           `json:"redirected"`
@@ -22,9 +23,15 @@ type ServiceDump struct {
 	Overflows bool             `json:"overflows,omitempty"`
 	Backends  []BackendDump    `json:"backends"`
 	Peers     []netip.AddrPort `json:"peers"`
+	// Seeks and Flows are for UDP. A datagram is first offered to the backends that may have its flow while it Seeks.
+	Seeks bool     `json:"seeks,omitempty"`
+	Flows UDPFlows `json:"flows,omitzero"`
 	// Rows has each slot's backends, first choice first.
 	Rows [][]table.MemberID `json:"rows,omitzero"`
 }
+
+// ID names it.
+func (s ServiceDump) ID() table.ServiceID { return s.Protocol.At(netip.AddrPortFrom(s.VIP, s.Port)) }
 
 // A BackendDump is a table.Backend, and its part of the table.Slots slots.
 type BackendDump struct {
@@ -43,10 +50,14 @@ type BackendDump struct {
 }
 
 func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump, error) {
+	flows, err := d.UDPFlows()
+	if err != nil {
+		return nil, err
+	}
 	dumps := []ServiceDump{}
 	for _, vip := range live.table().VIPs {
 		for _, service := range vip.Services {
-			index := live.services.index(netip.AddrPortFrom(vip.Address, service.Port))
+			index := live.services.index(service.PortID().On(vip.Address))
 			raw := &live.raw.Services[index]
 			rows, err := d.readRowSet(raw.RowSet)
 			if err != nil {
@@ -58,11 +69,14 @@ func (d *Dataplane) dumpServices(live *liveTable, withRows bool) ([]ServiceDump,
 			}
 
 			dump := ServiceDump{
-				VIP: vip.Address, Port: service.Port, Name: service.Name, Target: service.Target,
+				VIP: vip.Address, Port: service.Port, Protocol: service.Protocol, Name: service.Name, Target: service.Target,
 				Redirected: service.Redirected, Accepting: service.Accepting, Patient: service.Patient, LocalFirst: service.LocalFirst,
-				Overflows: raw.Overflows,
-				Backends:  live.shares(service.Backends, raw, rows, &passes),
-				Peers:     append([]netip.AddrPort{}, service.Peers...),
+				Overflows: raw.Overflows, Seeks: service.Seeks(),
+				Backends: live.shares(service.Backends, raw, rows, &passes),
+				Peers:    append([]netip.AddrPort{}, service.Peers...),
+			}
+			if id := dump.ID(); id.IsUDP() {
+				dump.Flows = flows[id.AddrPort()]
 			}
 			if withRows {
 				dump.Rows = each(rows[:], live.decodeRow)

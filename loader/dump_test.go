@@ -81,6 +81,6 @@ func TestDumpListsSteeredSockets(t *testing.T) {
 		from := netip.MustParseAddrPort(client.LocalAddr().String())
 		got := slices.DeleteFunc(must(d.Dump(false)).Steerings, func(s SteeringDump) bool { return s.Dialled.Addr().Is4() != (f == ipv4) })
 		check(t, client.Close())
-		equal(t, "steerings", got, []SteeringDump{{from, service.Target, service.Peers[0]}})
+		equal(t, "steerings", got, []SteeringDump{{from, service.Target, table.TCP, service.Peers[0]}})
 	}
 }

@@ -3,6 +3,7 @@ package loader
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"net/netip"
 
 	"github.com/xdplb/xdplb/loader/table"
@@ -68,10 +69,10 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 		if err := checkFamilies(vip.Address, service); err != nil {
 			return err
 		}
-		dialled := netip.AddrPortFrom(vip.Address, service.Port)
+		dialled := service.PortID().On(vip.Address)
 		encoded := &raw.Services[l.services.index(dialled)]
 		*encoded = bpfService{
-			Key:         uint32(newServiceKey(index, service.Port)),
+			Key:         uint32(newServiceKey(index, dialled.Port)),
 			Name:        encodeName(service.Name),
 			Accepting:   service.Accepting,
 			Patient:     service.Patient,
@@ -80,7 +81,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 			LocalFirst:  service.LocalFirst,
 			Passing:     service.Passing,
 			Overflows:   len(service.Backends) > table.RowLength,
-			Steered:     service.Target != dialled,
+			Steered:     service.Target != dialled.AddrPort(),
 			Target:      encodeEndpoint(service.Target),
 			PeerCount:   uint32(min(len(service.Peers), len(encoded.Peers))),
 		}
@@ -94,6 +95,9 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 			}
 			encoded.Roles[node], encoded.NatPorts[node] = uint8(backend.Roles), swapPort(backend.NATPort)
 			encoded.Weights[node] = uint16(backend.Weight)
+		}
+		if dialled.IsUDP() {
+			raw.ServesUdp, encoded.HintSalt = true, uint16(crc32.ChecksumIEEE(encoded.Roles[:]))
 		}
 	}
 	return nil

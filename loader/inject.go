@@ -15,6 +15,9 @@ import (
 // it for a client. The dataplane neither walks nor counts one that also has the node's own MAC for its source.
 const SelfTestPort = uint16(bpfControlSELF_TEST_PORT)
 
+// UnsteeredPriority is the priority of a UDP socket that the connect hook leaves alone.
+const UnsteeredPriority = uint32(bpfPriorityPRIORITY_UNSTEERED)
+
 // An Injector hands frames to this node's stack as if an interface had received them. It attaches nothing.
 type Injector struct{ program *ebpf.Program }
 

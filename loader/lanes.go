@@ -6,10 +6,11 @@ import "github.com/xdplb/xdplb/loader/table"
 // the table, so that must be complete.
 func (l layout) encodeLanes(raw *bpfTable) (err error) {
 	hashes := map[int]uint64{}
-	for i, dialled := range l.services {
-		if !dialled.IsValid() {
+	for i, id := range l.services {
+		if !id.IsValid() || id.IsUDP() {
 			continue
 		}
+		dialled := id.AddrPort()
 		lane, service := &raw.Lanes[i], &raw.Services[i]
 		lane.Vip = uint8(serviceKey(service.Key).vip())
 		vip := &raw.Vips[lane.Vip]

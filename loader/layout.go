@@ -12,7 +12,7 @@ type layout struct {
 	links    placement[table.Ifindex]
 	nodes    placement[table.MemberID]
 	vips     placement[netip.Addr]
-	services placement[netip.AddrPort]
+	services placement[table.ServiceID]
 }
 
 func layoutOf(raw *bpfTable) layout {
@@ -26,10 +26,10 @@ func layoutOf(raw *bpfTable) layout {
 	for i := range raw.Vips {
 		l.vips = append(l.vips, raw.Vips[i].Address.decode())
 	}
-	l.services = make(placement[netip.AddrPort], len(raw.Services))
+	l.services = make(placement[table.ServiceID], len(raw.Services))
 	for i := range raw.Services {
 		if key := serviceKey(raw.Services[i].Key); key != 0 && key.vip() < len(l.vips) {
-			l.services[i] = netip.AddrPortFrom(l.vips[key.vip()], key.port())
+			l.services[i] = key.port().On(l.vips[key.vip()])
 		}
 	}
 	return l
@@ -47,7 +47,7 @@ func (l layout) next(t table.Table) (layout, error) {
 	for _, vip := range t.VIPs {
 		wanted.vips = append(wanted.vips, vip.Address)
 		for _, service := range vip.Services {
-			wanted.services = append(wanted.services, netip.AddrPortFrom(vip.Address, service.Port))
+			wanted.services = append(wanted.services, service.PortID().On(vip.Address))
 		}
 	}
 

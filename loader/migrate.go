@@ -102,7 +102,7 @@ func (at *attacher) replaceConnectHook() error {
 
 	var changes []change
 	defer func() { closePrograms(changes) }()
-	for _, p := range connectPrograms {
+	for _, p := range slices.Concat(connectPrograms, datagramPrograms) {
 		pinned := at.newLinkHook(p.name, nil)
 		defer pinned.close()
 		running, err := pinned.program()
@@ -139,7 +139,7 @@ func (d *Dataplane) downgrade() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(d.detachEgress(), d.claims.lowerAcknowledgedFlags()); err != nil {
+	if err := errors.Join(d.detachEgress(), d.stopServingUDP(), d.claims.lowerAcknowledgedFlags()); err != nil {
 		return err
 	}
 	released, err := down.run(d.maps.set())
@@ -156,6 +156,20 @@ func (d *Dataplane) downgrade() error {
 		func() error { return d.setPinnedLayout(down.to.Version) },
 		d.clearAside,
 	)
+}
+
+// stopServingUDP takes out what the release would mistake for TCP services, and the programs that it does not know.
+func (d *Dataplane) stopServingUDP() error {
+	var errs []error
+	if t := d.Table(); t.ServesUDP() {
+		errs = append(errs, d.Commit(t.WithoutUDP()))
+	}
+	for _, p := range slices.Backward(datagramPrograms) {
+		if err := removePinnedLink(filepath.Join(d.pins.links(), p.name)); !errors.Is(err, fs.ErrNotExist) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (d *Dataplane) takeSteps(steps ...func() error) error {

@@ -7,11 +7,11 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// SetPasses says how many more new connections are to pass over each backend of a service that is Passing. It
+// SetPasses says how many more new connections are to pass over each backend of a TCP service that is Passing. It
 // ignores a service or a backend that the table lacks.
 func (d *Dataplane) SetPasses(service netip.AddrPort, passes map[table.MemberID]uint16) error {
 	live := d.live.Load()
-	index := live.services.index(service)
+	index := live.services.index(table.TCP.At(service))
 	if index < 0 {
 		return nil
 	}

@@ -18,9 +18,14 @@ type Sandbox struct {
 	program *ebpf.Program
 }
 
-// NewSandbox returns a sandbox for one connection, which has a copy of that connection's NAT flow and hint, and of its
-// service's passes.
-func (d *Dataplane) NewSandbox(ifindex table.Ifindex, client, service netip.AddrPort) (_ *Sandbox, err error) {
+// NewSandbox is SandboxFor a TCP connection.
+func (d *Dataplane) NewSandbox(ifindex table.Ifindex, client, service netip.AddrPort) (*Sandbox, error) {
+	return d.SandboxFor(ifindex, client, table.TCP.At(service))
+}
+
+// SandboxFor returns a sandbox for one connection or flow, which has a copy of what the dataplane has noted of that,
+// and of its service's passes.
+func (d *Dataplane) SandboxFor(ifindex table.Ifindex, client netip.AddrPort, service table.ServiceID) (_ *Sandbox, err error) {
 	scratch, err := newDataplane()
 	if err != nil {
 		return nil, err
@@ -31,7 +36,7 @@ func (d *Dataplane) NewSandbox(ifindex table.Ifindex, client, service netip.Addr
 	}
 
 	s := &Sandbox{Dataplane: scratch}
-	if err = errors.Join(scratch.readLive(), d.copyFlow(scratch, client, service), d.copyGuidance(scratch, client, service)); err == nil {
+	if err = errors.Join(scratch.readLive(), d.copyFlow(scratch, client, service.AddrPort()), d.copyGuidance(scratch, client, service)); err == nil {
 		s.program, err = scratch.LoadXDP(ifindex)
 	}
 	if err != nil {
@@ -62,12 +67,14 @@ func (d *Dataplane) copyFlow(to *Dataplane, client, service netip.AddrPort) erro
 	})
 }
 
-func (d *Dataplane) copyGuidance(to *Dataplane, client, service netip.AddrPort) error {
+func (d *Dataplane) copyGuidance(to *Dataplane, client netip.AddrPort, service table.ServiceID) error {
+	var flows bpfUdpFlows
 	var hints bpfHints
 	var passes bpfPasses
-	slot, index := uint32(flowSlot(client, service)), uint32(max(d.live.Load().services.index(service), 0))
+	slot, index := uint32(flowSlot(client, service.AddrPort())), uint32(max(d.live.Load().services.index(service), 0))
 	return errors.Join(
 		d.maps.Hints.Lookup(slot, &hints), to.maps.Hints.Put(slot, &hints),
+		d.maps.UdpFlows.Lookup(slot, &flows), to.maps.UdpFlows.Put(slot, &flows),
 		d.maps.Passes.Lookup(index, &passes), to.maps.Passes.Put(index, &passes),
 	)
 }
@@ -95,8 +102,13 @@ func (s *Sandbox) Run(frame []byte) (transmitted []byte, err error) {
 // Close frees the sandbox.
 func (s *Sandbox) Close() error { return errors.Join(s.program.Close(), s.Dataplane.Close()) }
 
-// Row returns a connection's slot, and that slot's row as the kernel has it.
+// Row is RowFor a TCP connection.
 func (d *Dataplane) Row(client, service netip.AddrPort) (slot int, row []table.MemberID, err error) {
+	return d.RowFor(client, table.TCP.At(service))
+}
+
+// RowFor returns the slot of a connection or flow, and that slot's row as the kernel has it.
+func (d *Dataplane) RowFor(client netip.AddrPort, service table.ServiceID) (slot int, row []table.MemberID, err error) {
 	live := d.live.Load()
 	index := live.services.index(service)
 	if index < 0 {
@@ -106,7 +118,7 @@ func (d *Dataplane) Row(client, service netip.AddrPort) (slot int, row []table.M
 	if err != nil {
 		return 0, nil, fmt.Errorf("read rows: %w", err)
 	}
-	slot = flowSlot(client, service)
+	slot = flowSlot(client, service.AddrPort())
 	return slot, live.decodeRow(rows[slot]), nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // A Sighting is what the dataplane has noted of one client's handshakes with this node.
@@ -25,8 +27,8 @@ func (d *Dataplane) Sightings() ([]Sighting, error) {
 	}
 	live := d.live.Load()
 	services := make(map[uint32]netip.AddrPort, len(live.services))
-	for _, i := range sortedEntries(live.services, netip.AddrPort.Compare) {
-		services[live.raw.Services[i].Key] = live.services[i]
+	for _, i := range sortedEntries(live.services, table.ServiceID.Compare) {
+		services[live.raw.Services[i].Key] = live.services[i].AddrPort()
 	}
 
 	sightings := []Sighting{}

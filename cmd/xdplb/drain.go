@@ -89,8 +89,8 @@ func countDown(ctx context.Context, agent admin.Agent, w io.Writer) error {
 // closeAll ends the connections that keep this node from going down, and prints how many are left whenever that changes.
 func closeAll(ctx context.Context, agent balancer, over time.Duration, w io.Writer) error {
 	fmt.Fprintln(w, sessionsWarning)
-	emptying, shown := balance.NewEmptying(time.Now(), over), -1
-	return giveOrders(ctx, agent, func(s balance.Snapshot, command uint32) (balance.Order, bool, error) {
+	emptying, command, shown := balance.NewEmptying(time.Now(), over), newCommand(), -1
+	return giveOrders(ctx, agent, command, func(s balance.Snapshot) (balance.Order, bool, error) {
 		order, left, done, err := emptying.Step(time.Now(), s, command)
 		if err == nil && left != shown {
 			shown = left

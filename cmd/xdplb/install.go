@@ -115,7 +115,7 @@ func nextSteps(plan install.Plan) string {
 		say("Next:\n  systemctl daemon-reload && systemctl enable xdplb && systemctl restart xdplb")
 	case action == install.Create && plan.Config.Role == config.RoleMember:
 		vip := plan.Config.VIPs[0]
-		endpoint := netip.AddrPortFrom(vip.Address, vip.Services[0].Port)
+		endpoint := netip.AddrPortFrom(vip.Address, vip.MainService().Port)
 		if plan.NewKey {
 			say("Next, for a new cluster:\n  kubeadm init --control-plane-endpoint %s --upload-certs", endpoint)
 		} else {

@@ -6,13 +6,13 @@ import (
 	"io"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplb/xdplb/control/printable"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // A mapSection is one part of a dump.
@@ -34,13 +34,13 @@ func mapSections() []mapSection {
 		{"links", tables, "interfaces that run the dataplane", func(to *dump, from dump) { to.Links = from.Links }, writeMapLinks},
 		{"members", tables, "nodes that run one", func(to *dump, from dump) { to.Members = from.Members }, writeMapMembers},
 		{"vips", tables, "addresses, and where members are on their segments", func(to *dump, from dump) { to.VIPs = from.VIPs }, writeMapVIPs},
-		{"services", []string{"tables", "row_sets", "passes", "passed_syns"}, "backends and their shares of slots", func(to *dump, from dump) { to.Services = from.Services }, writeMapServices},
+		{"services", []string{"tables", "row_sets", "passes", "passed_syns", "udp_flows"}, "backends and their shares of slots", func(to *dump, from dump) { to.Services = from.Services }, writeMapServices},
 		{"hints", nil, "where connections that are not on their first choice were last found", func(to *dump, from dump) { to.Hints = from.Hints }, writeMapHints},
-		{"counters", []string{"backends", "reasons", "walked_syns", "tunnel_ends", "tunnel_recent", "tunnel_senders"}, "packets by backend and by reason", func(to *dump, from dump) { to.Counters = from.Counters }, writeMapCounters},
+		{"counters", []string{"backends", "reasons", "walked_syns", "fragment_ports", "tunnel_ends", "tunnel_recent", "tunnel_senders"}, "packets by backend and by reason", func(to *dump, from dump) { to.Counters = from.Counters }, writeMapCounters},
 		{"echoes", []string{"echo_replies"}, "latest replies of other dataplanes", func(to *dump, from dump) { to.Echoes = from.Echoes }, writeMapEchoes},
 		{"rivals", []string{"rival_counts", "rival_acks"}, "other machines' claims to a VIP", func(to *dump, from dump) { to.Rivals = from.Rivals }, writeMapRivals},
 		{"heirs", nil, "backends heard of while no agent was present", func(to *dump, from dump) { to.Heirs = from.Heirs }, writeMapHeirs},
-		{"steerings", nil, "this node's own redirected connections", func(to *dump, from dump) { to.Steerings = from.Steerings }, writeMapSteerings},
+		{"steerings", []string{"udp_steerings"}, "this node's own redirected connections", func(to *dump, from dump) { to.Steerings = from.Steerings }, writeMapSteerings},
 		{"flows", []string{"openings"}, "connections under NAT", func(to *dump, from dump) { to.Flows = from.Flows }, writeMapFlows},
 		{"condemned", nil, "connections of members that are Gone", func(to *dump, from dump) { to.Condemned = from.Condemned }, writeMapCondemned},
 		{"sightings", nil, "a sample of the clients whose handshakes came to this node", func(to *dump, from dump) { to.Sightings = from.Sightings }, writeMapSightings},
@@ -139,7 +139,7 @@ func (f mapFilter) apply(dump *loader.Dump) error {
 		return nil
 	}
 
-	vips, services := map[netip.Addr]bool{}, map[netip.AddrPort]bool{}
+	vips, services := map[netip.Addr]bool{}, map[table.ServiceID]bool{}
 	var known []string
 	for _, vip := range dump.VIPs {
 		vips[vip.Address] = f.service == "" && vip.Address == f.vip.Unmap()
@@ -154,9 +154,9 @@ func (f mapFilter) apply(dump *loader.Dump) error {
 		if f.vip.IsValid() && service.VIP != f.vip.Unmap() {
 			continue
 		}
-		known = append(known, fmt.Sprintf("%s (%d)", mapText(service.Name), service.Port))
-		if f.service == "" || f.service == service.Name || f.service == strconv.Itoa(int(service.Port)) {
-			vips[service.VIP], services[netip.AddrPortFrom(service.VIP, service.Port)] = true, true
+		known = append(known, fmt.Sprintf("%s (%s)", mapText(service.Name), service.ID().Port))
+		if f.service == "" || f.service == service.Name || f.service == service.ID().Port.String() {
+			vips[service.VIP], services[service.ID()] = true, true
 		}
 	}
 	if f.service != "" && len(services) == 0 {
@@ -165,12 +165,12 @@ func (f mapFilter) apply(dump *loader.Dump) error {
 
 	dump.VIPs = slices.DeleteFunc(dump.VIPs, func(v loader.VIPDump) bool { return !vips[v.Address] })
 	dump.Rivals = slices.DeleteFunc(dump.Rivals, func(r loader.RivalDump) bool { return !vips[r.VIP] })
-	dump.Services = slices.DeleteFunc(dump.Services, func(s loader.ServiceDump) bool { return !services[netip.AddrPortFrom(s.VIP, s.Port)] })
-	dump.Heirs = slices.DeleteFunc(dump.Heirs, func(h loader.HeirDump) bool { return !services[netip.AddrPortFrom(h.VIP, h.Port)] })
-	dump.Flows = slices.DeleteFunc(dump.Flows, func(f loader.Flow) bool { return !services[f.Service] })
-	dump.Condemned = slices.DeleteFunc(dump.Condemned, func(c loader.Condemnation) bool { return !services[c.Service] })
-	dump.Sightings = slices.DeleteFunc(dump.Sightings, func(s loader.Sighting) bool { return !services[s.Service] })
-	dump.Steerings = slices.DeleteFunc(dump.Steerings, func(s loader.SteeringDump) bool { return !services[s.Dialled] })
+	dump.Services = slices.DeleteFunc(dump.Services, func(s loader.ServiceDump) bool { return !services[s.ID()] })
+	dump.Heirs = slices.DeleteFunc(dump.Heirs, func(h loader.HeirDump) bool { return !services[table.TCP.At(netip.AddrPortFrom(h.VIP, h.Port))] })
+	dump.Flows = slices.DeleteFunc(dump.Flows, func(f loader.Flow) bool { return !services[table.TCP.At(f.Service)] })
+	dump.Condemned = slices.DeleteFunc(dump.Condemned, func(c loader.Condemnation) bool { return !services[table.TCP.At(c.Service)] })
+	dump.Sightings = slices.DeleteFunc(dump.Sightings, func(s loader.Sighting) bool { return !services[table.TCP.At(s.Service)] })
+	dump.Steerings = slices.DeleteFunc(dump.Steerings, func(s loader.SteeringDump) bool { return !services[s.Protocol.At(s.Dialled)] })
 	return nil
 }
 

@@ -100,7 +100,7 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 		if i > 0 {
 			fmt.Fprintln(w)
 		}
-		fmt.Fprintf(w, "%s %s\n", netip.AddrPortFrom(service.VIP, service.Port), mapText(service.Name))
+		fmt.Fprintf(w, "%s %s\n", service.ID(), mapText(service.Name))
 		if service.Target.IsValid() {
 			fmt.Fprintf(w, "  this node's backend: %s%s, %s\n", service.Target, mapChoice(service.Redirected, " through netfilter", ""),
 				mapChoice(service.Accepting, "Ready", "not Ready"))
@@ -112,7 +112,14 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 			fmt.Fprintln(w, "  a walk goes on past its row, to every backend")
 		}
 		fmt.Fprintf(w, "  peers for its own clients: %s\n", listOrNone(mapStrings(service.Peers)))
-		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", "draws a reset"))
+		refusal := "draws a reset"
+		if service.Protocol == table.UDP {
+			refusal = "is refused"
+			fmt.Fprintf(w, "  a datagram goes %s\n", mapChoice(service.Seeks, "first to each backend that may have its flow", "straight where the hash says"))
+			fmt.Fprintf(w, "  flows on this node: %d of one datagram, and %d of more, of which %d are displaced\n",
+				service.Flows.New, service.Flows.Lasting, service.Flows.Displaced)
+		}
+		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", refusal))
 		writeMapTable(w, "  BACKEND\tSTATE\tSLOTS\t\tNEW CONNECTIONS", service.Backends, func(b loader.BackendDump) string {
 			return fmt.Sprintf("  %s\t%s\t%s\t%s\t%s", b.Member, describeBackend(b), slotShare(b.Slots), slotBar(b.Slots), slotShare(b.SYNSlots))
 		})
@@ -184,7 +191,7 @@ func writeMapHeirs(w io.Writer, dump loader.Dump) {
 
 func writeMapSteerings(w io.Writer, dump loader.Dump) {
 	writeMapTable(w, "CLIENT\tDIALLED\tREACHED", dump.Steerings, func(s loader.SteeringDump) string {
-		return fmt.Sprintf("%s\t%s\t%s", s.Client, s.Dialled, s.Actual)
+		return fmt.Sprintf("%s\t%s\t%s", s.Client, s.Protocol.At(s.Dialled), s.Actual)
 	})
 }
 

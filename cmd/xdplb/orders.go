@@ -14,9 +14,11 @@ type balancer interface {
 	Give(context.Context, balance.Order) error
 }
 
+// newCommand returns the number that tells one run of a command from another.
+func newCommand() uint32 { return rand.Uint32() | 1 }
+
 // giveOrders has step decide anew at every pace, until it is done, and then withdraws what it ordered.
-func giveOrders(ctx context.Context, agent balancer, step func(s balance.Snapshot, command uint32) (_ balance.Order, done bool, _ error)) error {
-	command := rand.Uint32() | 1
+func giveOrders(ctx context.Context, agent balancer, command uint32, step func(balance.Snapshot) (_ balance.Order, done bool, _ error)) error {
 	// If this fails, the order runs out by itself.
 	defer func() { _ = agent.Give(context.WithoutCancel(ctx), balance.Order{Command: command}) }()
 	for {
@@ -24,7 +26,7 @@ func giveOrders(ctx context.Context, agent balancer, step func(s balance.Snapsho
 		if err != nil {
 			return err
 		}
-		order, done, err := step(snapshot, command)
+		order, done, err := step(snapshot)
 		if done || err != nil {
 			return err
 		}

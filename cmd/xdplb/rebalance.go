@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/netip"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/internal/balance"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -33,7 +33,7 @@ func newRebalanceCommand(proc process) *cobra.Command {
 
 ` + strings.Replace(sessionsWarning, " among", "\namong", 1) + `
 
-It takes every service in turn, unless one is named, and stops if a backend is unhealthy.
+It takes every TCP service in turn, unless one is named, and stops if a backend is unhealthy.
 Run it on any member.`,
 		Example: "  xdplb rebalance --dry-run\n  xdplb rebalance 10.0.0.10:6443 --rate 5",
 		Args:    cobra.MaximumNArgs(1),
@@ -46,7 +46,7 @@ Run it on any member.`,
 		if !(r.rate >= 0.01 && r.rate <= maxCloseRate) {
 			return fmt.Errorf("--rate must be from 0.01 to %d connections a second", maxCloseRate)
 		}
-		var only netip.AddrPort
+		var only table.ServiceID
 		if len(args) > 0 && only.UnmarshalText([]byte(args[0])) != nil {
 			return fmt.Errorf(`"%s" is no VIP and port: write 10.0.0.10:6443 or [fd00::10]:6443`, mapText(args[0]))
 		}
@@ -62,32 +62,35 @@ type rebalancer struct {
 	rate   float64
 }
 
-func (r rebalancer) run(ctx context.Context, only netip.AddrPort) error {
+func (r rebalancer) run(ctx context.Context, only table.ServiceID) error {
 	snapshot, err := r.agent.Snapshot(ctx)
 	if err != nil {
 		return err
 	}
-	var services []netip.AddrPort
+	var services []table.ServiceID
 	for _, load := range snapshot.Loads {
-		services = append(services, load.Service)
+		if !load.Service.IsUDP() || load.Service == only {
+			services = append(services, load.Service)
+		}
 	}
 	switch {
 	case slices.Contains(services, only):
-		services = []netip.AddrPort{only}
+		services = []table.ServiceID{only}
 	case only.IsValid():
 		return fmt.Errorf("this node does not forward for %s; it does for: %s", mapText(only.String()), listOrNone(mapStrings(services)))
 	case len(services) == 0:
-		return errors.New("this node forwards for no service: `xdplb status` says why")
+		return errors.New("this node forwards for no TCP service: `xdplb status` says why")
 	}
+	command := newCommand() // One service's order may still show when the next begins.
 	for _, service := range services {
-		if err := r.evenOut(ctx, service); err != nil {
+		if err := r.evenOut(ctx, service, command); err != nil {
 			return fmt.Errorf("%s: %w", service, err)
 		}
 	}
 	return nil
 }
 
-func (r rebalancer) evenOut(ctx context.Context, service netip.AddrPort) error {
+func (r rebalancer) evenOut(ctx context.Context, service table.ServiceID, command uint32) error {
 	snapshot, err := r.agent.Snapshot(ctx)
 	if err != nil {
 		return err
@@ -110,7 +113,7 @@ func (r rebalancer) evenOut(ctx context.Context, service netip.AddrPort) error {
 	}
 
 	var shownAt time.Time
-	err = giveOrders(ctx, r.agent, func(s balance.Snapshot, command uint32) (order balance.Order, done bool, err error) {
+	err = giveOrders(ctx, r.agent, command, func(s balance.Snapshot) (order balance.Order, done bool, err error) {
 		order, load, done, err = rebalancing.Step(time.Now(), s, command)
 		if err == nil && (done || time.Since(shownAt) >= time.Second) {
 			shownAt = time.Now()

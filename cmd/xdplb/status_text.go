@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -172,12 +171,12 @@ func writeMembers(w io.Writer, members []plan.MemberView) {
 }
 
 func (p statusPage) writeService(w io.Writer, status admin.Status, vip admin.VIP, service plan.ServiceView) {
-	fmt.Fprintf(w, "  %s at %s", printable.Line(service.Name, 64), netip.AddrPortFrom(vip.Address, service.Port))
+	fmt.Fprintf(w, "  %s at %s", printable.Line(service.Name, 64), service.PortID().On(vip.Address))
 	if !service.Configured {
 		fmt.Fprint(w, ", not in this node's config")
 	}
 	if status.Agent && status.Self.IsValid() {
-		fmt.Fprintf(w, ", connections on this node: %d", vip.Connections[service.Port])
+		fmt.Fprintf(w, ", %s on this node: %d", mapChoice(service.Protocol == table.UDP, "flows", "connections"), vip.Open(service))
 	}
 	fmt.Fprintln(w)
 
@@ -191,7 +190,7 @@ func (p statusPage) writeService(w io.Writer, status admin.Status, vip admin.VIP
 		fmt.Fprintln(w)
 	}
 	for _, load := range status.Loads {
-		if load.Service == netip.AddrPortFrom(vip.Address, service.Port) && !load.SkewedSince.IsZero() && p.age(load.SkewedSince) >= lastingSkew {
+		if load.Service == service.PortID().On(vip.Address) && !load.SkewedSince.IsZero() && p.age(load.SkewedSince) >= lastingSkew {
 			fmt.Fprintf(w, "  %s %s, for %s now: `xdplb rebalance` evens that out\n", p.paint(yellow, "Uneven:"), describeOpen(load), p.age(load.SkewedSince))
 		}
 	}

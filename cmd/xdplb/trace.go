@@ -12,17 +12,19 @@ import (
 	"github.com/xdplb/xdplb/control/printable"
 	"github.com/xdplb/xdplb/control/trace"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func newTraceCommand(proc process) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "trace CLIENT[:PORT] [VIP:PORT]",
+		Use:   "trace CLIENT[:PORT] [VIP:PORT[/udp]]",
 		Short: "Show where this node would send a client's packets",
-		Long: `Show a connection's slot and row, and where this node would send its SYN and its later packets.
+		Long: `Show a connection's slot and row, and where this node would send its SYN and its later packets,
+or the same for a UDP flow's datagrams.
 
 The answer comes from running the real program by the live table. No packet is sent, and no counter
 or NAT flow changes. Without a port, the client gets a random one. No agent is needed.`,
-		Example: "  xdplb trace 10.0.0.100:40312\n  xdplb trace '[fd00::100]:40312' '[fd00::10]:6443'",
+		Example: "  xdplb trace 10.0.0.100:40312\n  xdplb trace '[fd00::100]:40312' '[fd00::10]:6443'\n  xdplb trace 10.0.0.100:40312 10.0.0.10:53/udp",
 		Args:    cobra.RangeArgs(1, 2),
 	}
 	format := bindOutput(cmd)
@@ -37,7 +39,7 @@ or NAT flow changes. Without a port, the client gets a random one. No agent is n
 		}
 		defer dataplane.Close()
 
-		result, err := trace.Run(dataplane, client, service)
+		result, err := trace.Follow(dataplane, client, service)
 		if err != nil {
 			return err
 		}
@@ -46,7 +48,7 @@ or NAT flow changes. Without a port, the client gets a random one. No agent is n
 	return cmd
 }
 
-func parseTraceArgs(args []string) (client, service netip.AddrPort, err error) {
+func parseTraceArgs(args []string) (client netip.AddrPort, service table.ServiceID, err error) {
 	const firstEphemeral, ephemeralPorts = 32768, 28232
 
 	if address, err := netip.ParseAddr(args[0]); err == nil {
@@ -55,18 +57,15 @@ func parseTraceArgs(args []string) (client, service netip.AddrPort, err error) {
 		return client, service, fmt.Errorf("the client \"%s\" is no address: write 10.0.0.100, 10.0.0.100:40312 or [fd00::100]:40312", printable.Line(args[0], 64))
 	}
 	if len(args) > 1 {
-		if service, err = netip.ParseAddrPort(args[1]); err != nil {
-			return client, service, fmt.Errorf("the service \"%s\" is no VIP and port: write 10.0.0.10:6443 or [fd00::10]:6443", printable.Line(args[1], 64))
+		if service.UnmarshalText([]byte(args[1])) != nil {
+			return client, service, fmt.Errorf("the service \"%s\" is no VIP and port: write 10.0.0.10:6443, [fd00::10]:6443 or 10.0.0.10:53/udp", printable.Line(args[1], 64))
 		}
 	}
-	plain := func(a netip.AddrPort) netip.AddrPort {
-		return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
-	}
-	return plain(client), plain(service), nil
+	return netip.AddrPortFrom(client.Addr().Unmap().WithZone(""), client.Port()), service, nil
 }
 
 func writeTrace(w io.Writer, t trace.Trace) error {
-	fmt.Fprintf(w, "%s to %s is in slot %d.\n", t.Client, t.Service, t.Slot)
+	fmt.Fprintf(w, "%s to %s is in slot %d.\n", t.Client, t.Protocol.At(t.Service), t.Slot)
 	if !t.Holder {
 		fmt.Fprintln(w, "This node does not hold the VIP, so the packets may reach another, which goes by its own table.")
 	}
@@ -76,6 +75,11 @@ func writeTrace(w io.Writer, t trace.Trace) error {
 	}
 	fmt.Fprintln(w, "Row:", listOrNone(row))
 
+	if t.Protocol == table.UDP {
+		writeWalk(w, "A datagram", t.Later, "refused")
+		fmt.Fprintln(w, "\nIn the first pass a backend takes only a flow that it has. In the second it takes any, if it listens.")
+		return nil
+	}
 	writeWalk(w, "A SYN", t.SYN, "refused")
 	writeWalk(w, "A later packet", t.Later, "answered with a reset")
 	return nil

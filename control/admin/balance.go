@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
-	"strconv"
 
 	"github.com/xdplb/xdplb/internal/balance"
 )
@@ -61,7 +60,7 @@ func (Client) Give(ctx context.Context, order balance.Order) error {
 
 func (s sink) putLoads(loads []balance.Load) {
 	for _, load := range loads {
-		vip, port := load.Service.Addr().String(), strconv.Itoa(int(load.Service.Port()))
+		vip, port := load.Service.VIP.String(), load.Service.Port.String()
 		s.put(skewed, number(!load.SkewedSince.IsZero()), vip, port)
 		for _, backend := range load.Backends {
 			s.put(backendConnections, float64(backend.Open), vip, port, backend.Member.String())

@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"strconv"
 	"strings"
 	"time"
 
@@ -65,7 +64,7 @@ var (
 	holder      = gauge("holder", "Whether this node holds the VIP. Absent on a client, and for a VIP that has no holder.", "vip")
 	passive     = gauge("passive", "Whether this node takes no part in the VIP.", "vip")
 	failovers   = counter("failovers", "Changes of holder that this agent has seen.", "vip")
-	connections = gauge("connections", "Open connections that this node serves.", "vip", "port")
+	connections = gauge("connections", "Open connections that this node serves, or for a port such as 53/udp its flows of more than one datagram.", "vip", "port")
 	skewed      = gauge("skewed", "Whether some Ready backend is more than a quarter off its share of the open connections, and further than by chance.", "vip", "port")
 	closed      = counter("closed_connections", "Connections that this node closed for `xdplb rebalance` and `xdplb drain --close`.")
 
@@ -229,7 +228,7 @@ func (s sink) putMembership(vip VIP, self table.MemberID) {
 	s.put(passive, number(vip.Passive != ""), address)
 	s.put(failovers, float64(vip.Failovers), address)
 	for _, service := range vip.Services {
-		s.put(connections, float64(vip.Connections[service.Port]), address, portLabel(service))
+		s.put(connections, float64(vip.Open(service)), address, portLabel(service))
 	}
 	for _, member := range vip.Members {
 		s.put(memberLive, number(member.Live), address, member.ID.String())
@@ -240,7 +239,7 @@ func (s sink) putMembership(vip VIP, self table.MemberID) {
 	}
 }
 
-func portLabel(service plan.ServiceView) string { return strconv.Itoa(int(service.Port)) }
+func portLabel(service plan.ServiceView) string { return service.PortID().String() }
 
 func number(holds bool) float64 {
 	if holds {

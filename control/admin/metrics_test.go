@@ -69,7 +69,7 @@ func exampleAgent() *stillAgent {
 		BGP:    []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
 		Closed: 51,
 		Loads: []balance.Load{{
-			Service: netip.MustParseAddrPort("10.0.0.10:6443"), SkewedSince: time.Unix(1, 0), Backends: []balance.Backend{{Member: self, Weight: 52, Open: 53}},
+			Service: table.TCP.At(netip.MustParseAddrPort("10.0.0.10:6443")), SkewedSince: time.Unix(1, 0), Backends: []balance.Backend{{Member: self, Weight: 52, Open: 53}},
 		}},
 		Reloads: Reloads{Applied: 7, Refused: 8, Error: "a typo"},
 		Counters: loader.Counters{

@@ -78,10 +78,19 @@ type VIP struct {
 	HolderSince time.Time  `json:"holderSince,omitzero"`
 	// Failovers counts the changes of holder that this agent has seen.
 	Failovers uint64 `json:"failovers"`
-	// Connections counts this node's open ones, by port.
+	// Connections counts this node's open ones by TCP port, and UDPFlows its flows of more than one datagram by UDP port.
 	Connections map[uint16]int `json:"connections"`
+	UDPFlows    map[uint16]int `json:"udpFlows,omitempty"`
 	// Notify is nil unless the VIP has a hook.
 	Notify *Notify `json:"notify,omitempty"`
+}
+
+// Open counts this node's connections or flows for one of the services.
+func (v VIP) Open(service plan.ServiceView) int {
+	if service.Protocol == table.UDP {
+		return v.UDPFlows[service.Port]
+	}
+	return v.Connections[service.Port]
 }
 
 // Notify is how a VIP's notify hook stands.
@@ -161,22 +170,21 @@ func (v VIP) isUndrawn() bool {
 }
 
 func (s *Status) judgeService(service plan.ServiceView) {
-	silent := func(b plan.BackendView) bool { return b.State == table.StateSuspect || b.State == table.StateGone }
-	// A member that does not listen may well be meant not to: workers have no apiserver.
-	ailing := func(b plan.BackendView) bool { return silent(b) || b.Listening && b.State != table.StateReady }
-
 	switch {
 	case service.Configured && !slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Listening }):
 		s.Condition = Down
-	case s.Condition == Serving && slices.ContainsFunc(service.Backends, ailing):
+	case s.Condition == Serving && slices.ContainsFunc(service.Backends, plan.BackendView.Ails):
 		s.Condition = Degraded
 	}
 }
 
-// OpenConnections counts this node's over all services.
+// OpenConnections counts this node's over all services, UDP flows included.
 func (s *Status) OpenConnections() (total int) {
 	for _, vip := range s.VIPs {
 		for _, count := range vip.Connections {
+			total += count
+		}
+		for _, count := range vip.UDPFlows {
 			total += count
 		}
 	}

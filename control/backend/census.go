@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/sockets"
 	"github.com/xdplb/xdplb/internal/netfilter"
 	"github.com/xdplb/xdplb/loader"
@@ -42,6 +43,8 @@ type Census struct {
 	// Served splits Open by where the connections end, and OwnClients counts those that also begin on this node.
 	Served     map[Leg]int
 	OwnClients map[netip.AddrPort]int
+	// UDPFlows counts those of the UDP services, which all else here leaves out.
+	UDPFlows map[netip.AddrPort]plan.UDPFlows
 	// Lists has the open ones whose clients are on other machines, by VIP.
 	Lists map[netip.Addr]*cluster.ConnectionList
 }
@@ -56,7 +59,8 @@ type Leg struct {
 func newCensus(vips []netip.Addr) Census {
 	census := Census{
 		Sockets: map[netip.AddrPort]int{}, Open: map[netip.AddrPort]int{}, Flows: map[netip.AddrPort]int{},
-		Served: map[Leg]int{}, OwnClients: map[netip.AddrPort]int{}, Lists: map[netip.Addr]*cluster.ConnectionList{},
+		UDPFlows: map[netip.AddrPort]plan.UDPFlows{},
+		Served:   map[Leg]int{}, OwnClients: map[netip.AddrPort]int{}, Lists: map[netip.Addr]*cluster.ConnectionList{},
 	}
 	for _, vip := range vips {
 		census.Lists[vip] = &cluster.ConnectionList{VIP: vip}
@@ -64,10 +68,13 @@ func newCensus(vips []netip.Addr) Census {
 	return census
 }
 
-// TotalOpen counts the open connections over all services.
+// TotalOpen counts the open connections and UDP flows over all services.
 func (c Census) TotalOpen() (total int) {
 	for _, count := range c.Open {
 		total += count
+	}
+	for _, flows := range c.UDPFlows {
+		total += flows.Open
 	}
 	return total
 }
@@ -76,6 +83,7 @@ func (c Census) TotalOpen() (total int) {
 // would take the node out of the rows and end `drain --wait`, and only a count may do that.
 func (c Census) assumingConnections(vips []config.VIP) Census {
 	c.Sockets, c.Open = atLeastOne(c.Sockets, vips), atLeastOne(c.Open, vips)
+	c.UDPFlows = assumingUDPFlows(c.UDPFlows, vips)
 	return c
 }
 
@@ -83,7 +91,9 @@ func atLeastOne(counts map[netip.AddrPort]int, vips []config.VIP) map[netip.Addr
 	raised := map[netip.AddrPort]int{}
 	for _, vip := range vips {
 		for _, service := range vip.Services {
-			raised[netip.AddrPortFrom(vip.Address, service.Port)] = 1
+			if id := service.PortID().On(vip.Address); !id.IsUDP() {
+				raised[id.AddrPort()] = 1
+			}
 		}
 	}
 	maps.Copy(raised, counts) // It has no zeros.
@@ -129,7 +139,7 @@ func (t *censusTaker) count(vips []config.VIP) (Census, error) {
 	socketsErr := t.kernel.VisitConnections(addresses, census.addSocket)
 	translationsErr := t.addTranslations(&census, vips)
 	flowsErr := t.kernel.SweepFlows(census.addFlow) // Expired flows must go even while sockets can't be listed.
-	return census, cmp.Or(socketsErr, translationsErr, flowsErr)
+	return census, cmp.Or(socketsErr, translationsErr, flowsErr, t.addUDPFlows(&census))
 }
 
 // addTranslations spares the kernel a walk through conntrack's table where the dataplane has never found anything there.
@@ -158,7 +168,7 @@ func (t *censusTaker) rest(mayBeOutdated bool) time.Duration {
 	switch {
 	case mayBeOutdated:
 		return censusRestFactor * t.took
-	case len(t.census.Sockets)+len(t.census.Flows) == 0:
+	case len(t.census.Sockets)+len(t.census.Flows)+len(t.census.UDPFlows) == 0:
 		return emptyCensusInterval
 	default:
 		return max(quietCensusInterval, censusRestFactor*t.took, min(quietRestFactor*t.took, emptyCensusInterval))

@@ -44,6 +44,12 @@ func (k *fakeKernel) Listeners() (sockets.Listeners, error) {
 	return sockets.Listeners{k.port: {netip.IPv4Unspecified()}}, nil
 }
 
+func (*fakeKernel) UDPListeners() (sockets.Listeners, error) { return sockets.Listeners{}, nil }
+
+func (k *fakeKernel) UDPFlows() (map[netip.AddrPort]loader.UDPFlows, error) {
+	return nil, k.outcome("UDPFlows")
+}
+
 func (k *fakeKernel) VisitConnections(_ []netip.Addr, visit func(sockets.Connection)) error {
 	for i := range k.connections.Load() {
 		visit(sockets.Connection{Local: service, Remote: netip.AddrPortFrom(netip.MustParseAddr("10.0.0.100"), uint16(i)), Open: true})

@@ -11,6 +11,8 @@ import (
 // A kernel is all that a Monitor asks of the host. Any call may fail, even after it has visited some.
 type kernel interface {
 	Listeners() (sockets.Listeners, error)
+	UDPListeners() (sockets.Listeners, error)
+	UDPFlows() (map[netip.AddrPort]loader.UDPFlows, error)
 	VisitConnections(vips []netip.Addr, visit func(sockets.Connection)) error
 	VisitTranslations(vips []netip.Addr, visit func(netfilter.Translation)) error
 	SweepFlows(keep func(loader.Flow) bool) error
@@ -26,6 +28,8 @@ type hostKernel struct {
 }
 
 func (*hostKernel) Listeners() (sockets.Listeners, error) { return sockets.ReadListeners() }
+
+func (*hostKernel) UDPListeners() (sockets.Listeners, error) { return sockets.ReadUDPListeners() }
 
 func (*hostKernel) VisitConnections(vips []netip.Addr, visit func(sockets.Connection)) error {
 	return sockets.VisitConnections(vips, visit)

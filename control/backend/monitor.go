@@ -16,6 +16,7 @@ import (
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/control/sockets"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -36,7 +37,8 @@ type Targets struct {
 
 // A Snapshot is the state of all backends, keyed by VIP and port. It is never modified.
 type Snapshot struct {
-	Backends map[netip.AddrPort]plan.Backend
+	// Backends are those for TCP.
+	Backends, UDPBackends map[netip.AddrPort]plan.Backend
 	// Unauthorized lists the services whose check is answered with 401 or 403.
 	Unauthorized []netip.AddrPort
 	Census       Census
@@ -54,11 +56,11 @@ type Monitor struct {
 	checks  *health.Pool
 	counter censusTaker
 	// checkAt remembers the address of each check, for the time that nothing listens.
-	checkAt map[netip.AddrPort]netip.Addr
+	checkAt map[table.ServiceID]netip.Addr
 	last    Snapshot
 
-	listeners     sockets.Listeners
-	listenersRead time.Time
+	listeners, udpListeners sockets.Listeners
+	listenersRead           time.Time
 }
 
 // NewMonitor returns a monitor, which tells onLatency how long each check took. It also reclaims the
@@ -97,6 +99,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case targets = <-m.Targets:
+			m.listenersRead = time.Time{}
 		case <-m.checks.Changed():
 			m.listenersRead = time.Time{}
 		case <-ticker.C:
@@ -108,9 +111,9 @@ func (m *Monitor) Run(ctx context.Context) error {
 func (m *Monitor) look(targets Targets) {
 	// The verdicts come first, or a listener that is newer than the list would pass for a redirection.
 	verdicts := m.checks.Verdicts()
-	listenersErr := m.refreshListeners()
-	next := m.describe(targets, m.listeners, verdicts)
-	changed := !maps.Equal(next.Backends, m.last.Backends)
+	listenersErr := m.refreshListeners(targets.VIPs)
+	next := m.describe(targets, verdicts)
+	changed := !maps.Equal(next.Backends, m.last.Backends) || !maps.Equal(next.UDPBackends, m.last.UDPBackends)
 
 	// A backend leaves the rows when it has no listener and no socket, so the count that goes with
 	// the loss of a listener must be a later one.
@@ -124,7 +127,7 @@ func (m *Monitor) look(targets Targets) {
 	}
 }
 
-func (m *Monitor) refreshListeners() error {
+func (m *Monitor) refreshListeners(vips []config.VIP) error {
 	if time.Since(m.listenersRead) < m.listenersLast() {
 		return nil
 	}
@@ -134,6 +137,10 @@ func (m *Monitor) refreshListeners() error {
 		return err
 	}
 	m.listeners, m.listenersRead = listeners, time.Now()
+	if err := m.refreshUDPListeners(vips); err != nil {
+		m.listenersRead = time.Time{}
+		return err
+	}
 	return nil
 }
 
@@ -154,17 +161,34 @@ func problem(listenersErr, censusErr error) error {
 
 // listenersLast is nothing while a backend is missing or new: no check may tell when it starts to listen.
 func (m *Monitor) listenersLast() time.Duration {
-	for _, backend := range m.last.Backends {
-		if !backend.Unlisted && (!backend.Healthy || !backend.Listener.IsValid() && !backend.Redirected) {
-			return 0
+	for _, backends := range []map[netip.AddrPort]plan.Backend{m.last.Backends, m.last.UDPBackends} {
+		for _, backend := range backends {
+			if !backend.Unlisted && (!backend.Healthy || !backend.Listener.IsValid() && !backend.Redirected) {
+				return 0
+			}
 		}
 	}
 	return listenerInterval
 }
 
-func (m *Monitor) describe(targets Targets, listeners sockets.Listeners, verdicts map[health.Subject]health.Status) Snapshot {
-	snapshot := Snapshot{Backends: map[netip.AddrPort]plan.Backend{}}
-	subjects, checkAt := map[health.Subject]struct{}{}, map[netip.AddrPort]netip.Addr{}
+// A survey is one look at all backends.
+type survey struct {
+	verdicts map[health.Subject]health.Status
+	// subjects and checkAt are what it leaves for the next.
+	subjects map[health.Subject]struct{}
+	checkAt  map[table.ServiceID]netip.Addr
+}
+
+// ask returns a subject's verdict, if it has one yet, and keeps it checked.
+func (s survey) ask(subject health.Subject) (verdict health.Status, checked bool) {
+	s.subjects[subject] = struct{}{}
+	verdict, checked = s.verdicts[subject]
+	return verdict, checked
+}
+
+func (m *Monitor) describe(targets Targets, verdicts map[health.Subject]health.Status) Snapshot {
+	snapshot := Snapshot{Backends: map[netip.AddrPort]plan.Backend{}, UDPBackends: map[netip.AddrPort]plan.Backend{}}
+	look := survey{verdicts, map[health.Subject]struct{}{}, map[table.ServiceID]netip.Addr{}}
 
 	for _, vip := range targets.VIPs {
 		own, attached := targets.Addresses[vip.Address]
@@ -172,49 +196,57 @@ func (m *Monitor) describe(targets Targets, listeners sockets.Listeners, verdict
 			continue
 		}
 		for _, service := range vip.Services {
-			key := netip.AddrPortFrom(vip.Address, service.Port)
-			if targets.Unlisted[key] {
-				snapshot.Backends[key] = plan.Backend{Checked: true, Unlisted: true}
+			id, backends := service.PortID().On(vip.Address), snapshot.Backends
+			key := id.AddrPort()
+			if id.IsUDP() {
+				backends = snapshot.UDPBackends
+			} else if targets.Unlisted[key] {
+				backends[key] = plan.Backend{Checked: true, Unlisted: true}
 				continue
 			}
-			checkAt[key] = checkAddress(listeners[service.Check.Port], vip.Address, own, m.checkAt[key])
-			subject := health.Subject{Check: service.Check, Target: netip.AddrPortFrom(checkAt[key], service.Check.Port)}
-			subjects[subject] = struct{}{}
-
-			verdict, checked := verdicts[subject]
-			backend := plan.Backend{
-				Listener: listenerFor(listeners[service.TargetPort], vip.Address, own),
-				Checked:  checked,
-				Healthy:  verdict.Healthy,
-				Reason:   verdict.Reason,
-			}
-			if !backend.Listener.IsValid() && mayBeRedirected(service, vip.Address, own) {
-				probe := redirectionProbe(service, own)
-				answer, answered := verdicts[probe]
-				subjects[probe] = struct{}{}
-				backend.Redirected, backend.Checked = answer.Healthy, checked && answered
-			}
-			snapshot.Backends[key] = backend
-			if verdict.Unauthorized {
+			var unauthorized bool
+			if backends[key], unauthorized = m.describeOne(look, service, vip.Address, own); unauthorized {
 				snapshot.Unauthorized = append(snapshot.Unauthorized, key)
 			}
 		}
 	}
-	m.checkAt = checkAt
-	m.checks.Watch(subjects)
+	m.checkAt = look.checkAt
+	m.checks.Watch(look.subjects)
 	return snapshot
+}
+
+func (m *Monitor) describeOne(look survey, service config.Service, vip, own netip.Addr) (_ plan.Backend, unauthorized bool) {
+	id, listeners := service.PortID().On(vip), m.listeners
+	if id.IsUDP() {
+		listeners = m.udpListeners
+	}
+	look.checkAt[id] = checkAddress(m.listeners[service.Check.Port], vip, own, m.checkAt[id])
+	verdict, checked := look.ask(health.Subject{Check: service.Check, Target: netip.AddrPortFrom(look.checkAt[id], service.Check.Port)})
+
+	backend := plan.Backend{Listener: listenerFor(listeners[service.TargetPort], vip, own), Checked: checked, Healthy: verdict.Healthy, Reason: verdict.Reason}
+	if !backend.Listener.IsValid() && mayBeRedirected(service, vip, own) {
+		answer, answered := look.ask(redirectionProbe(service, vip, own))
+		backend.Redirected, backend.Checked = answer.Healthy, checked && answered
+	}
+	return backend, verdict.Unauthorized
 }
 
 // mayBeRedirected reports whether a backend without a listener could be served. Netfilter may translate
 // the service's own port, and the dataplane would then disown what it can't find in conntrack.
 func mayBeRedirected(service config.Service, vip, own netip.Addr) bool {
+	if service.Protocol == table.UDP {
+		return service.TargetPort == service.Port // No relay would lead it to another port.
+	}
 	return own.Is4() == vip.Is4() && (loader.AsksConntrack() || service.TargetPort != service.Port)
 }
 
 // redirectionProbe asks whether a port without a listener takes connections all the same. The service's
 // own check can't tell: it may ask another port or nothing, and its verdict may be older than the
 // listener's death. The path, which a TCP check ignores, keeps the two subjects apart.
-func redirectionProbe(service config.Service, own netip.Addr) health.Subject {
+func redirectionProbe(service config.Service, vip, own netip.Addr) health.Subject {
+	if service.Protocol == table.UDP {
+		return health.LocalUDPPort(netip.AddrPortFrom(vip, service.Port))
+	}
 	check := config.Check{Type: config.CheckTCP, Path: "redirection", Port: service.TargetPort, Interval: service.Check.Interval, Timeout: service.Check.Timeout}
 	return health.Subject{Check: check, Target: netip.AddrPortFrom(own, service.TargetPort)}
 }

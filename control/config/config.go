@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // Where the config and the key are looked for unless the user says otherwise.
@@ -63,16 +65,32 @@ type VIP struct {
 	Services    []Service // at least one
 }
 
-// Service is a TCP port of a VIP that is spread over backends.
+// Service is a port of a VIP that is spread over backends.
 type Service struct {
 	Name       string
 	Port       uint16
+	Protocol   table.Protocol
 	TargetPort uint16
 	Check      Check
 	// Backends, if there are any, are the only machines that serve it. They need no agent.
 	Backends []Peer
 	// ByLoad is `balance: load`: a new connection passes over a backend that has well above its share of open ones.
 	ByLoad bool
+}
+
+// PortID names it among its VIP's.
+func (s Service) PortID() table.PortID { return table.PortID{Number: s.Port, Protocol: s.Protocol} }
+
+// ServesUDP reports whether any service is for UDP.
+func (c Config) ServesUDP() bool {
+	return slices.ContainsFunc(c.VIPs, func(vip VIP) bool {
+		return slices.ContainsFunc(vip.Services, func(s Service) bool { return s.Protocol == table.UDP })
+	})
+}
+
+// MainService returns the first for TCP, or failing that the first.
+func (v VIP) MainService() Service {
+	return v.Services[max(0, slices.IndexFunc(v.Services, func(s Service) bool { return s.Protocol == table.TCP }))]
 }
 
 // Backends returns each machine that some service lists, once.
@@ -130,16 +148,13 @@ type Priority uint8
 const DefaultPriority Priority = 100
 
 // Weight is the size of a member's backends, beside the others'.
-type Weight uint16
+type Weight = table.Weight
 
 // The limits of a weight.
 const (
-	DefaultWeight Weight = 100
+	DefaultWeight        = table.DefaultWeight
 	MaxWeight     Weight = 1000
 )
-
-// OrDefault returns the weight that counts.
-func (w Weight) OrDefault() Weight { return cmp.Or(w, DefaultWeight) }
 
 // The values of balance.
 const (

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const fingerprintSize = 4 // bytes: enough to show a difference that nobody is hiding
@@ -55,7 +57,10 @@ func (v VIP) laterFacts() (facts []string) {
 	}
 	for _, s := range v.Services {
 		if rise, fall := s.Check.Thresholds(); rise != defaultRise || fall != defaultFall {
-			facts = append(facts, fmt.Sprintf("thresholds %d %d %d", s.Port, rise, fall))
+			facts = append(facts, fmt.Sprintf("thresholds %s %d %d", s.PortID(), rise, fall))
+		}
+		if s.Protocol == table.UDP {
+			facts = append(facts, "udp "+s.Name)
 		}
 		if s.ByLoad {
 			facts = append(facts, fmt.Sprintf("by load %d", s.Port))

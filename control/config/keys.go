@@ -31,7 +31,7 @@ var (
 		"command", "url", "caFile", "tokenFile", "timeout", "interval",
 	}}
 	serviceSection = section{"in an entry of services", "port: 6443", []string{
-		"name", "port", "targetPort", "balance", "check", "backends",
+		"name", "port", "protocol", "targetPort", "balance", "check", "backends",
 	}}
 	checkSection = section{"under check", "type: https", []string{
 		"type", "path", "port", "interval", "timeout", "rise", "fall", "caFile", "certFile", "keyFile", "tokenFile",

@@ -14,6 +14,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // full sets every key to something other than its default, but for those in announcing_test.go.
@@ -93,17 +95,17 @@ func TestEveryKeyIsRead(t *testing.T) {
 			Address: netip.MustParseAddr("fd00::a"), Interface: "eth1", Forwarding: ForwardingDirect, AnnounceBy: AnnounceByARP,
 			OnConflict: ConflictClaim, OtherPorts: OtherPortsDrop,
 			Services: []Service{
-				{"api", 443, 6443, Check{
+				{"api", 443, table.TCP, 6443, Check{
 					Type: CheckHTTPS, Path: "/livez?exclude=etcd", Port: 8443, Interval: 2 * time.Second, Timeout: 3 * time.Second, Rise: 5, Fall: 3,
 					CAFile: "/pki/ca.crt", CertFile: "/pki/client.crt", KeyFile: "/pki/client.key", TokenFile: "/pki/token",
 				}, nil, false},
-				{"tcp-9345", 9345, 9345, Check{Type: CheckTCP, Port: 9345, Interval: interval, Timeout: time.Second}, nil, false},
+				{"tcp-9345", 9345, table.TCP, 9345, Check{Type: CheckTCP, Port: 9345, Interval: interval, Timeout: time.Second}, nil, false},
 			},
 		}, {
 			Address: netip.MustParseAddr("10.0.0.10"), Interface: "bond0", Forwarding: ForwardingAuto, Announce: true,
 			AnnounceBy: AnnounceByARP, OnConflict: ConflictWait, OtherPorts: OtherPortsHolder,
 			Services: []Service{
-				{"kube-apiserver", 6443, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil, false},
+				{"kube-apiserver", 6443, table.TCP, 6443, Check{Type: CheckHTTPS, Path: "/readyz", Port: 6443, Interval: interval, Timeout: time.Second}, nil, false},
 			},
 		}},
 	}, mustParse(t, full))

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // The printed types have the shape of the file, so that what is printed loads again.
@@ -47,6 +49,7 @@ type (
 	printedService struct {
 		Name       string       `json:"name"       yaml:"name"`
 		Port       uint16       `json:"port"       yaml:"port"`
+		Protocol   string       `json:"protocol,omitempty" yaml:"protocol,omitempty"`
 		TargetPort uint16       `json:"targetPort" yaml:"targetPort"`
 		Balance    string       `json:"balance,omitempty" yaml:"balance,omitempty"`
 		Check      printedCheck `json:"check"      yaml:"check"`
@@ -131,6 +134,9 @@ func (v VIP) printed() printedVIP {
 	}
 	for _, s := range v.Services {
 		service := printedService{Name: s.Name, Port: s.Port, TargetPort: s.TargetPort, Check: s.Check.printed()}
+		if s.Protocol != table.TCP {
+			service.Protocol = s.Protocol.String()
+		}
 		if s.ByLoad {
 			service.Balance = balanceLoad
 		}

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -113,14 +115,17 @@ func (d *decoder) services(list value, vip VIP, cfg Config) []Service {
 	for _, entry := range d.list(list, MaxServices) {
 		f := d.mapping(entry, serviceSection)
 		service := d.service(entry, f, cfg)
+		if service.Protocol == table.UDP {
+			d.refuseForUDP(entry, f, vip, cfg)
+		}
 		service.Backends = d.backends(f["backends"], vip)
 		service.ByLoad = choice(d, f["balance"], balanceHash, balanceLoad) == balanceLoad
 		if service.ByLoad && (vip.PreferLocal || vip.Forwarding == ForwardingNone) {
 			d.failf(f["balance"], "with preferLocal or forwarding: none, the node that a connection reaches keeps it; use hash, or remove that")
 		}
 		for _, earlier := range services {
-			if earlier.Port == service.Port {
-				d.failf(f["port"].or(entry), "port %d is already that of service %s; give each its own", service.Port, earlier.Name)
+			if earlier.PortID() == service.PortID() {
+				d.failf(f["port"].or(entry), "port %s is already that of service %s; give each its own", service.PortID(), earlier.Name)
 			}
 			if earlier.Name == service.Name {
 				d.failf(f["name"].or(entry), "this VIP has two services named %s; rename one", service.Name)
@@ -153,15 +158,33 @@ func (d *decoder) service(entry value, f fields, cfg Config) Service {
 	d.refuseAgentPort(f["port"].or(entry), port, cfg)
 	d.refuseAgentPort(f["targetPort"].or(entry), target, cfg)
 
-	name := apiserverName
-	if port != apiserverPort {
-		name = fmt.Sprintf("tcp-%d", port)
+	service := Service{Name: apiserverName, Port: port, TargetPort: target}
+	if choice(d, f["protocol"], table.TCP.String(), table.UDP.String()) == table.UDP.String() {
+		service.Protocol = table.UDP
 	}
-	return Service{
-		Name:       d.serviceName(f["name"], name),
-		Port:       port,
-		TargetPort: target,
-		Check:      d.check(d.mapping(f["check"], checkSection), target, cfg),
+	if service.PortID() != apiserver().PortID() {
+		service.Name = fmt.Sprintf("%s-%d", service.Protocol, port)
+	}
+	service.Name = d.serviceName(f["name"], service.Name)
+	service.Check = d.check(d.mapping(f["check"], checkSection), target, cfg)
+	if service.Protocol == table.UDP && !f["check"].given() {
+		service.Check.Type = CheckNone // Its server need have no TCP port.
+	}
+	return service
+}
+
+func (d *decoder) refuseForUDP(entry value, f fields, vip VIP, cfg Config) {
+	switch {
+	case !f["port"].given():
+		d.failf(entry, "a UDP service has no default port; add one, as in %q", "port: 53")
+	case vip.Forwarding == ForwardingNAT:
+		d.failf(f["protocol"], "forwarding: nat carries no UDP; use auto, or give this service another VIP")
+	case f["backends"].given():
+		d.failf(f["backends"], "listed machines are reached by NAT, which carries no UDP; run xdplb on them, and remove the list")
+	case choice(d, f["balance"], balanceHash, balanceLoad) == balanceLoad:
+		d.failf(f["balance"], "a datagram does not say that its flow is new, so UDP is spread by hash alone; remove this")
+	case cfg.Role == RoleClient && !f["check"].given():
+		d.failf(entry, "a client can't tell whether a master listens for UDP; add a check on a TCP or HTTP port, as in %q", "check: {port: 53}")
 	}
 }
 

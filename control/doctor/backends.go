@@ -26,18 +26,18 @@ func (e *exam) checkBackends(ctx context.Context) (findings []Finding) {
 	for _, vip := range e.status.VIPs {
 		for _, service := range vip.Services {
 			if service.Configured && vip.Passive == "" {
-				findings = append(findings, judgeService(netip.AddrPortFrom(vip.Address, service.Port), service.Backends)...)
+				findings = append(findings, judgeService(service.PortID().On(vip.Address), service.Backends)...)
 			}
 		}
 	}
 	return findings
 }
 
-func backendTopic(service netip.AddrPort, machine netip.Addr) topic {
+func backendTopic(service table.ServiceID, machine netip.Addr) topic {
 	return topic{Backend, fmt.Sprintf("%s on %s", service, machine)}
 }
 
-func judgeService(service netip.AddrPort, backends []plan.BackendView) (findings []Finding) {
+func judgeService(service table.ServiceID, backends []plan.BackendView) (findings []Finding) {
 	ready := 0
 	for _, b := range backends {
 		switch {
@@ -75,7 +75,7 @@ func (e *exam) ownChecks() (steps []step) {
 	listeners, _ := sockets.ReadListeners() // The kernel's check reports a failure.
 	for _, vip := range e.config.VIPs {
 		for _, service := range vip.Services {
-			key := netip.AddrPortFrom(vip.Address, service.Port)
+			key := service.PortID().On(vip.Address)
 			for _, target := range e.checkTargets(key, service, listeners) {
 				steps = append(steps, func(ctx context.Context) []Finding {
 					return []Finding{e.checkOnce(ctx, backendTopic(key, target.Addr()), service.Check, target)}
@@ -86,19 +86,19 @@ func (e *exam) ownChecks() (steps []step) {
 	return steps
 }
 
-func (e *exam) checkTargets(key netip.AddrPort, service config.Service, listeners sockets.Listeners) (targets []netip.AddrPort) {
-	machines, listed := e.machines.Backends[key]
-	site, located := e.sites[key.Addr()]
+func (e *exam) checkTargets(key table.ServiceID, service config.Service, listeners sockets.Listeners) (targets []netip.AddrPort) {
+	machines, listed := e.machines.Backends[key.AddrPort()], len(service.Backends) > 0
+	site, located := e.sites[key.VIP]
 	switch {
 	case service.Check.Type == config.CheckNone:
 		return nil
 	case !listed && e.isClient():
 		machines = e.machines.Addresses
 	case !listed && located:
-		return []netip.AddrPort{backend.CheckTarget(listeners, service.Check, key.Addr(), site.Address)}
+		return []netip.AddrPort{backend.CheckTarget(listeners, service.Check, key.VIP, site.Address)}
 	}
 	for _, machine := range machines {
-		if machine.Is4() == key.Addr().Is4() {
+		if machine.Is4() == key.VIP.Is4() {
 			targets = append(targets, netip.AddrPortFrom(machine, service.Check.Port))
 		}
 	}

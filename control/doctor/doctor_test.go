@@ -40,7 +40,7 @@ func TestServiceIsJudgedByTheBackendsThatAreMeantToListen(t *testing.T) {
 		"a failing check":       {backends: []plan.BackendView{failing("/401: 500, etcd failed")}, warnings: 1},
 		"a forbidden check":     {backends: []plan.BackendView{ready, failing("/readyz: 403; if this lasts")}, problems: 1},
 	} {
-		report := Report{judgeService(netip.MustParseAddrPort("10.0.0.10:6443"), test.backends)}
+		report := Report{judgeService(table.TCP.At(netip.MustParseAddrPort("10.0.0.10:6443")), test.backends)}
 		if report.Count(Warning) != test.warnings || report.Count(Problem) != test.problems {
 			t.Errorf("%s: want %d warnings and %d problems: %v", name, test.warnings, test.problems, report)
 		}

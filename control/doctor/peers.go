@@ -77,7 +77,7 @@ func (e *exam) showsLife(ctx context.Context, segments wires, address netip.Addr
 			return len(macs) > 0
 		}
 	}
-	target := netip.AddrPortFrom(address, e.config.VIPs[0].Services[0].TargetPort)
+	target := netip.AddrPortFrom(address, e.config.VIPs[0].MainService().TargetPort)
 	conn, err := (&net.Dialer{Timeout: knockTimeout}).DialContext(ctx, "tcp", target.String())
 	if err == nil {
 		_ = conn.Close()

@@ -70,6 +70,11 @@ func Ethernet(from, to table.MAC, kind EtherType, payload []byte) []byte {
 
 // UDP returns an IP packet with a datagram in it.
 func UDP(from, to netip.AddrPort, payload []byte) []byte {
+	return UDPWithTTL(from, to, DefaultTTL, payload)
+}
+
+// UDPWithTTL is UDP with another TTL than the default.
+func UDPWithTTL(from, to netip.AddrPort, ttl uint8, payload []byte) []byte {
 	datagram := appendPorts(make([]byte, 0, udpSize+len(payload)), from, to)
 	datagram = binary.BigEndian.AppendUint16(datagram, uint16(udpSize+len(payload)))
 	datagram = append(append(datagram, 0, 0), payload...)
@@ -79,7 +84,7 @@ func UDP(from, to netip.AddrPort, payload []byte) []byte {
 		sum = 0xffff // Zero would mean that there is none.
 	}
 	binary.BigEndian.PutUint16(datagram[6:], sum)
-	return IP(from.Addr(), to.Addr(), unix.IPPROTO_UDP, DefaultTTL, datagram)
+	return IP(from.Addr(), to.Addr(), unix.IPPROTO_UDP, ttl, datagram)
 }
 
 // TCPFlags are a segment's control bits.

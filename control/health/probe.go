@@ -55,6 +55,9 @@ func (p *prober) probe(ctx context.Context) attempt {
 	ctx, cancel := context.WithTimeout(ctx, p.check.Timeout)
 	defer cancel()
 
+	if p.check.Type == checkLocalUDP {
+		return offerDatagram(ctx, p.target)
+	}
 	// A kept connection outlives its listener, and it is new connections that the verdict is about.
 	local, err := p.connect(ctx)
 	if err != nil {

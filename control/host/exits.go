@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/loader/rtnetlink"
 	"github.com/xdplb/xdplb/loader/table"
@@ -36,4 +37,10 @@ func IsSilentNeighbour(interfaceName string, address netip.Addr) bool {
 		}
 	}
 	return false
+}
+
+// IsLocal reports whether the kernel keeps a packet for the address on this node.
+func IsLocal(address netip.Addr) bool {
+	routes, err := netlink.RouteGet(address.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
 }

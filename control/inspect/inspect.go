@@ -70,7 +70,7 @@ func viewOfTable(self table.MemberID, vip table.VIP, mode loader.Mode) plan.VIPV
 		view.Members = append(view.Members, member)
 	}
 	for _, service := range vip.Services {
-		described := plan.ServiceView{Name: service.Name, Port: service.Port, Configured: true, Backends: []plan.BackendView{}}
+		described := plan.ServiceView{Name: service.Name, Port: service.Port, Protocol: service.Protocol, Configured: true, Backends: []plan.BackendView{}}
 		for _, backend := range service.Backends {
 			state := backend.Roles.State()
 			station, _ := vip.Station(backend.Member)

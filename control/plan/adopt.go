@@ -54,7 +54,7 @@ func adoptedVIPReport(vip table.VIP, at table.Station) VIPReport {
 		if rolesIn(service, at.Member) == 0 {
 			continue
 		}
-		adopted := ServiceReport{Name: service.Name, Port: service.Port, Status: StatusOwning}
+		adopted := ServiceReport{Name: service.Name, Port: service.Port, Protocol: service.Protocol, Status: StatusOwning}
 		if i := slices.IndexFunc(service.Peers, func(p netip.AddrPort) bool { return p.Addr() == at.Address }); i >= 0 {
 			adopted.Status, adopted.Target = StatusListening, service.Peers[i]
 		}
@@ -108,7 +108,7 @@ func (v *vip) adopt(now time.Time, previous table.VIP, adopted table.Table) {
 }
 
 func (v *vip) adoptAgentless(now time.Time, previous table.Service, adopted table.Table) {
-	service, configured := serviceOn(v.config, previous.Port)
+	service, configured := serviceOn(v.config, previous.PortID())
 	if !configured {
 		return
 	}
@@ -145,10 +145,10 @@ func (f *pathFinder) adopt(now time.Time, station table.Station, roles table.Rol
 
 func (o *ownBackends) adopt(now time.Time, vip netip.Addr, previous table.Service, self table.MemberID) {
 	roles := rolesIn(previous, self)
-	b := o.byPort[previous.Port]
+	b := o.byPort[previous.PortID()]
 	if b == nil {
 		if roles != 0 {
-			o.byPort[previous.Port] = &ownBackend{service: config.Service{Name: previous.Name}, retiredAt: now}
+			o.byPort[previous.PortID()] = &ownBackend{service: config.Service{Name: previous.Name}, retiredAt: now}
 		}
 		return
 	}

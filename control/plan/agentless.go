@@ -37,7 +37,7 @@ type checked struct {
 }
 
 func (c *checked) compare(other *checked) int {
-	return cmp.Or(cmp.Compare(c.service.Port, other.service.Port), c.address.Compare(other.address))
+	return cmp.Or(c.service.PortID().Compare(other.service.PortID()), c.address.Compare(other.address))
 }
 
 func (c *checked) target() netip.AddrPort { return netip.AddrPortFrom(c.address, c.service.TargetPort) }
@@ -60,13 +60,13 @@ func (a *agentless) list(now time.Time, service config.Service, address netip.Ad
 // follow brings them into line with the lists and the checks.
 func (a *agentless) follow(at *moment, from origin, isMember func(netip.Addr) bool) {
 	for _, c := range a.all {
-		_, configured := serviceOn(from.config, c.service.Port)
-		complete := at.Listings[serviceKey(from.config, c.service.Port)].Complete
+		_, configured := serviceOn(from.config, c.service.PortID())
+		complete := at.Listings[c.service.PortID().On(from.config.Address)].Complete
 		c.inherited = c.inherited && configured && !complete
 		c.former = !c.inherited
 	}
 	for _, service := range from.config.Services {
-		for _, address := range at.Listings[serviceKey(from.config, service.Port)].Addresses {
+		for _, address := range at.Listings[service.PortID().On(from.config.Address)].Addresses {
 			if !isMember(address) {
 				a.list(at.now, service, address)
 			}
@@ -90,12 +90,12 @@ func (a *agentless) follow(at *moment, from origin, isMember func(netip.Addr) bo
 
 // judge gives each its verdict, and reports whether the silence of one can't be counted. A failed check means
 // no new connections. It is silence, by every means of asking, that makes a backend Gone.
-func (a *agentless) judge(h hearing, memberServes func(port uint16) bool) (unwitnessed bool) {
+func (a *agentless) judge(h hearing, memberServes func(port table.PortID) bool) (unwitnessed bool) {
 	for _, c := range a.all {
 		if !c.verdict.Unanswered {
 			c.silence = silence{}
 		} else if c.reach != reachGone {
-			witnessed := a.witnesses(h, c, memberServes(c.service.Port))
+			witnessed := a.witnesses(h, c, memberServes(c.service.PortID()))
 			c.silence.count(h, c.address, witnessed)
 			unwitnessed = unwitnessed || !witnessed && c.reach == reachSuspect && !c.former
 		}
@@ -117,7 +117,7 @@ func (a *agentless) judge(h hearing, memberServes func(port uint16) bool) (unwit
 func (a *agentless) witnesses(h hearing, silent *checked, memberServes bool) bool {
 	alone := true
 	for _, other := range a.all {
-		isSibling := other != silent && other.service.Port == silent.service.Port
+		isSibling := other != silent && other.service.PortID() == silent.service.PortID()
 		if isSibling && !other.former && other.reach != reachGone && !h.at.Signs[other.address].Own {
 			alone = false
 			if h.speaksFor(other.address, silent.address) || h.at.assumeWitness {
@@ -130,14 +130,14 @@ func (a *agentless) witnesses(h hearing, silent *checked, memberServes bool) boo
 
 // lifeQueries asks after those that are falling silent, and after the rest of their services.
 func (a *agentless) lifeQueries(from Segment) (queries []LifeQuery) {
-	var ports []uint16
+	var ports []table.PortID
 	for _, c := range a.all {
 		if c.verdict.Unanswered && c.reach != reachGone {
-			ports = appendNew(ports, c.service.Port)
+			ports = appendNew(ports, c.service.PortID())
 		}
 	}
 	for _, c := range a.all {
-		if c.reach != reachGone && slices.Contains(ports, c.service.Port) {
+		if c.reach != reachGone && slices.Contains(ports, c.service.PortID()) {
 			queries = append(queries, LifeQuery{Address: c.address, Link: from.Link.Index, Target: c.target()})
 		}
 	}
@@ -173,7 +173,7 @@ func (a *agentless) backends() (backends []backend) {
 		if c.former {
 			continue
 		}
-		report := ServiceReport{Name: c.service.Name, Port: c.service.Port, Status: StatusIdle, Cause: CauseCheckFailed, Target: c.target()}
+		report := ServiceReport{Name: c.service.Name, Port: c.service.Port, Protocol: c.service.Protocol, Status: StatusIdle, Cause: CauseCheckFailed, Target: c.target()}
 		switch c.verdict.Outcome {
 		case Passed:
 			report.Status, report.Cause = StatusReady, ""
@@ -191,9 +191,9 @@ func (a *agentless) backends() (backends []backend) {
 	return backends
 }
 
-func serviceOn(vip *config.VIP, port uint16) (config.Service, bool) {
+func serviceOn(vip *config.VIP, port table.PortID) (config.Service, bool) {
 	for _, service := range vip.Services {
-		if service.Port == port {
+		if service.PortID() == port {
 			return service, true
 		}
 	}

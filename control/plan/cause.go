@@ -28,6 +28,7 @@ const (
 	CausePathUntested  Cause = "path-untested"
 	CauseRepliesAstray Cause = "replies-astray"
 	CauseBoundAway     Cause = "bound-away"
+	CauseNoUDP         Cause = "no-udp"
 	CauseNoPath        Cause = "no-path"
 	CauseNoHop         Cause = "no-hop"
 )
@@ -63,6 +64,7 @@ var causeWords = map[Cause]string{
 	CauseAgentStopped: "no agent",
 	CausePathUntested: "its path is being tested",
 	CauseBoundAway:    "NAT needs it to listen on its address beside the VIP",
+	CauseNoUDP:        "NAT carries no UDP",
 	CauseNoPath:       "no path that the config allows leads to it",
 	CauseNoHop:        "no way to it from the VIP's interface",
 	CauseConfigured:   "the config says so",

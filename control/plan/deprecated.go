@@ -30,11 +30,11 @@ func (p *Planner) withListings(seen Observations) Observations {
 	if seen.Listed == nil {
 		return seen
 	}
-	seen.Listings, seen.Verdicts = map[netip.AddrPort]Listing{}, map[Check]Verdict{}
+	seen.Listings, seen.Verdicts = map[table.ServiceID]Listing{}, map[Check]Verdict{}
 	for _, vip := range p.config.VIPs {
 		for _, service := range vip.Services {
-			key, listing := netip.AddrPortFrom(vip.Address, service.Port), Listing{Complete: true}
-			for _, backend := range seen.Listed[key] {
+			key, listing := service.PortID().On(vip.Address), Listing{Complete: true}
+			for _, backend := range seen.Listed[key.AddrPort()] {
 				listing.Addresses = append(listing.Addresses, backend.Member.Addr)
 				outcome := outcomeOf(backend)
 				seen.Verdicts[checkOf(service, backend.Member.Addr)] = Verdict{Outcome: outcome, Reason: backend.Reason, Unanswered: outcome == Silent}

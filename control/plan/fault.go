@@ -3,6 +3,8 @@ package plan
 import (
 	"fmt"
 	"net/netip"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // A Route is the way that an answer leaves a node, in words that members on one segment can compare.
@@ -35,8 +37,9 @@ const (
 
 // A Fault is a kind of client that a backend does not serve. It is a wire format, and its JSON is public.
 type Fault struct {
-	Port    uint16  `json:"port"`
-	Clients Clients `json:"clients"`
+	Port     uint16         `json:"port"`
+	Protocol table.Protocol `json:"protocol,omitzero"`
+	Clients  Clients        `json:"clients"`
 	// Source is the address that the other members are asked to answer: a client's, or for ClientsMembers this one's.
 	Source   netip.Addr `json:"source"`
 	Obstacle Obstacle   `json:"obstacle"`
@@ -51,8 +54,9 @@ type Fault struct {
 
 // An Answer says that a member's stack answers the Source of another's Fault. It is a wire format.
 type Answer struct {
-	Port   uint16     `json:"port"`
-	Source netip.Addr `json:"source"`
+	Port     uint16         `json:"port"`
+	Protocol table.Protocol `json:"protocol,omitzero"`
+	Source   netip.Addr     `json:"source"`
 	Response
 }
 
@@ -99,12 +103,14 @@ func (f Fault) Remedy() string {
 	return "mend its default route or policy routes (`ip rule`, `ip route get CLIENT from VIP`)"
 }
 
+func (f Fault) portID() table.PortID { return table.PortID{Number: f.Port, Protocol: f.Protocol} }
+
 // isCertain reports whether the node has seen for itself that no answer gets out.
 func (f Fault) isCertain() bool { return f.Obstacle != ObstacleWrongRoute }
 
-func (r *VIPReport) faults(port uint16) (faults []Fault) {
+func (r *VIPReport) faults(port table.PortID) (faults []Fault) {
 	for _, fault := range r.Faults {
-		if fault.Port == port {
+		if fault.portID() == port {
 			faults = append(faults, fault)
 		}
 	}

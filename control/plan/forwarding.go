@@ -18,7 +18,7 @@ func (o origin) sharesFamily() bool {
 
 // try returns a probe that is shaped like a forwarded packet.
 func (o origin) try(to table.MAC) Endpoint {
-	return Endpoint{Link: o.segment.Link.Index, Address: o.config.Address, MAC: to, TryPort: o.config.Services[0].Port}
+	return Endpoint{Link: o.segment.Link.Index, Address: o.config.Address, MAC: to, TryPort: o.config.MainService().Port}
 }
 
 // A policy is what a forwarding mode comes to. Nothing else looks at the mode.

@@ -12,10 +12,10 @@ import (
 type Observations struct {
 	// Segments has an entry for each VIP whose interface exists.
 	Segments map[netip.Addr]Segment
-	// Backends describes this node's own, by VIP and port.
-	Backends map[netip.AddrPort]Backend
-	// SelfTests has the results of the last plan's, by VIP and port.
-	SelfTests map[netip.AddrPort]SelfTestResult
+	// Backends describes this node's own for TCP, by VIP and port, and UDPBackends those for UDP.
+	Backends, UDPBackends map[netip.AddrPort]Backend
+	// SelfTests has the results of the last plan's.
+	SelfTests map[table.ServiceID]SelfTestResult
 	// Sockets counts this node's TCP sockets in any state but listening, by VIP and port.
 	Sockets map[netip.AddrPort]int
 	// Flows counts this node's connections under NAT, by VIP and port.
@@ -24,9 +24,11 @@ type Observations struct {
 	Uncounted bool
 	// Open counts those of both kinds that have not been closed.
 	Open map[netip.AddrPort]int
+	// UDPFlows counts those of this node's backends, by VIP and port.
+	UDPFlows map[netip.AddrPort]UDPFlows
 	// Listings has the machines that each service names as its backends. On a client, a service that names
 	// none has the peers.
-	Listings map[netip.AddrPort]Listing
+	Listings map[table.ServiceID]Listing
 	// Verdicts has those of the last plan's Checks that have ended.
 	Verdicts map[Check]Verdict
 	// Signs has the latest answer to each of the Queries, by address.
@@ -49,7 +51,7 @@ type Observations struct {
 	Rivals map[netip.Addr]Rival
 	// Announced has the VIPs that the bgp, route and notify advertisers have really made known, each with its means.
 	Announced map[netip.Addr]config.AnnounceBy
-	// Passing has the services whose new connections may pass over a backend.
+	// Passing has the TCP services whose new connections may pass over a backend.
 	Passing []netip.AddrPort
 
 	// Round is set once every RoundInterval. Echoes then has the replies since the last round.

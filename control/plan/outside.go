@@ -1,10 +1,10 @@
 package plan
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // This file judges a backend from outside; docs/reachability.md has the reasoning. A member tests whether its
@@ -23,7 +23,7 @@ func (b backend) shownFault() Fault {
 	if !b.isMember() || !b.current {
 		return Fault{}
 	}
-	for _, fault := range b.vip.faults(b.Port) {
+	for _, fault := range b.vip.faults(b.PortID()) {
 		costsClients := b.Status == StatusReady && fault.isCertain() && !fault.ServesOthers
 		if fault.TakenOut || costsClients {
 			return fault
@@ -50,26 +50,34 @@ func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
 		return // Nothing would be answered, for reasons that are known already.
 	}
 	view := outsideView{origin: v.origin}
+	var translator *peer
 	for _, p := range v.peers.all {
 		if p.current {
 			view.others = append(view.others, p)
 		}
 		if p.holdsWithAgent() && !v.election.claim.Held && p.paths.way.path() == PathNAT {
-			view.translator = p
+			translator = p
 		}
 	}
 	for i := range report.Services {
-		view.service, view.backend = &report.Services[i], v.own.byPort[report.Services[i].Port]
+		view.service, view.backend = &report.Services[i], v.own.byPort[report.Services[i].PortID()]
 		// Where nothing is forwarded, a healthy service may have no server on its port, and no answer is due.
-		if view.service.Status.listens() && (view.backend.Listener.IsValid() || view.backend.Redirected) {
+		testable := view.backend.Listener.IsValid()
+		view.translator = nil
+		if !view.id().IsUDP() { // A datagram is tested only as far as this node's own sockets, and never comes by NAT.
+			view.translator, testable = translator, testable || view.backend.Redirected
+		}
+		if view.service.Status.listens() && testable {
 			view.judge(at, report, plan)
 		}
 	}
 }
 
+func (o outsideView) id() table.ServiceID { return o.service.PortID().On(o.config.Address) }
+
 func (o outsideView) judge(at *moment, report *VIPReport, plan *Plan) {
-	test := SelfTest{Service: serviceKey(o.config, o.service.Port), Members: o.memberProbes()}
-	if o.backend.Listener.IsValid() {
+	test := SelfTest{Service: o.id(), Members: o.memberProbes()}
+	if o.backend.Listener.IsValid() && !test.Service.IsUDP() {
 		test.ListenerPort = o.backend.service.TargetPort
 	}
 	result, tested := at.SelfTests[test.Service]
@@ -93,16 +101,16 @@ func (o outsideView) judge(at *moment, report *VIPReport, plan *Plan) {
 // answerOthers returns the probes that the other members' Faults call for, and the Answers that there are so far.
 func (o outsideView) answerOthers(result SelfTestResult) (asked []Probe, answers []Answer) {
 	for _, p := range o.others {
-		for _, fault := range p.vip.faults(o.service.Port) {
+		for _, fault := range p.vip.faults(o.service.PortID()) {
 			probe := o.probeFor(fault, p)
-			if probe.From.Is4() != probe.To.Addr().Is4() {
+			if probe.From.Is4() != probe.To.VIP.Is4() {
 				continue
 			}
 			if !slices.Contains(asked, probe) && len(asked) < MaxAnswers {
 				asked = append(asked, probe)
 			}
 			response, answered := result.Answered[probe]
-			answer := Answer{fault.Port, fault.Source, response}
+			answer := Answer{fault.Port, fault.Protocol, fault.Source, response}
 			if answered && !slices.Contains(answers, answer) && len(answers) < MaxAnswers {
 				answers = append(answers, answer)
 			}
@@ -113,9 +121,9 @@ func (o outsideView) answerOthers(result SelfTestResult) (asked []Probe, answers
 
 // fromMember is the SYN that a member's own client would cause here, or under NAT anybody's.
 func (o outsideView) fromMember(p *peer) Probe {
-	to := serviceKey(o.config, o.service.Port)
-	if o.translator != nil {
-		to = cmp.Or(o.service.Target, to)
+	to := o.id()
+	if o.translator != nil && o.service.Target.IsValid() {
+		to = table.TCP.At(o.service.Target)
 	}
 	return Probe{From: p.vip.Address, To: to}
 }
@@ -138,7 +146,7 @@ func (o outsideView) probeFor(fault Fault, of *peer) Probe {
 	if fault.Clients == ClientsMembers || fault.isCertain() && o.translator != nil {
 		return o.fromMember(of)
 	}
-	return Probe{From: fault.Source, To: serviceKey(o.config, o.service.Port)}
+	return Probe{From: fault.Source, To: o.id()}
 }
 
 func (o outsideView) ownFaults(result SelfTestResult) (faults []Fault) {
@@ -158,7 +166,7 @@ func (o outsideView) ownFaults(result SelfTestResult) (faults []Fault) {
 // isOutdone reports whether a Ready member does not share one of this node's faults.
 func (o outsideView) isOutdone(at *moment, fault Fault, own []Fault) bool {
 	return slices.ContainsFunc(o.others, func(p *peer) bool {
-		theirs, _ := p.vip.service(fault.Port)
+		theirs, _ := p.vip.service(fault.portID())
 		return theirs.Status == StatusReady && o.doesBetter(at, p, fault, own)
 	})
 }
@@ -170,7 +178,7 @@ func (o outsideView) doesBetter(at *moment, p *peer, fault Fault, own []Fault) b
 		return shutsOutAll(fault) && at.Verdicts[o.dialOf(p)].Outcome == Passed
 	}
 
-	for _, theirs := range p.vip.faults(fault.Port) {
+	for _, theirs := range p.vip.faults(fault.portID()) {
 		shared := slices.ContainsFunc(own, func(f Fault) bool { return f.Clients == theirs.Clients && f.isCertain() })
 		disqualifies := theirs.isCertain() && (theirs.Clients == fault.Clients || !shared)
 		equallyUncertain := !theirs.isCertain() && !fault.isCertain()
@@ -185,7 +193,7 @@ func (o outsideView) doesBetter(at *moment, p *peer, fault Fault, own []Fault) b
 // under a kind of address that no client has, so one of the two must have served that kind.
 func outdoes(answer Answer, fault Fault, of *peer) bool {
 	switch {
-	case answer.Port != fault.Port || answer.Source != fault.Source:
+	case answer.Port != fault.Port || answer.Protocol != fault.Protocol || answer.Source != fault.Source:
 		return false
 	case fault.Clients == ClientsMembers:
 		return true
@@ -214,8 +222,8 @@ func (o outsideView) dialsOfUntested(faults []Fault) (checks []Check) {
 
 func (o outsideView) dialOf(p *peer) Check {
 	own := o.backend.service
-	theirs, _ := p.vip.service(o.service.Port)
-	if theirs.Status != StatusReady {
+	theirs, _ := p.vip.service(o.service.PortID())
+	if theirs.Status != StatusReady || o.id().IsUDP() {
 		return Check{}
 	}
 	return Check{config.Check{Type: config.CheckTCP, Port: theirs.Target.Port(), Interval: own.Check.Interval, Timeout: own.Check.Timeout}, theirs.Target}

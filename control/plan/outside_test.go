@@ -33,7 +33,7 @@ type judged struct {
 	plan   Plan
 }
 
-func (m *judged) selfTest() map[netip.AddrPort]SelfTestResult {
+func (m *judged) selfTest() map[table.ServiceID]SelfTestResult {
 	if m.untested {
 		return nil
 	}
@@ -49,7 +49,7 @@ func (m *judged) selfTest() map[netip.AddrPort]SelfTestResult {
 			}
 		}
 	}
-	return map[netip.AddrPort]SelfTestResult{judgedService: result}
+	return map[table.ServiceID]SelfTestResult{table.TCP.At(judgedService): result}
 }
 
 // exchange has all members judge at once, each by the others' previous reports.
@@ -58,7 +58,7 @@ func exchange(members []*judged) {
 	for i, m := range members {
 		address := netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i)})
 		own := &ownBackend{service: config.Service{Port: 6443, TargetPort: 6443}, Backend: Backend{Listener: netip.IPv4Unspecified()}}
-		v := vip{own: ownBackends{byPort: map[uint16]*ownBackend{6443: own}}}
+		v := vip{own: ownBackends{byPort: map[table.PortID]*ownBackend{{Number: 6443}: own}}}
 		v.origin = origin{&config.VIP{Address: judgedService.Addr()}, Segment{Address: address, Carrier: true}}
 		v.election.claim.Held = m.translates
 
@@ -201,7 +201,7 @@ func TestBackendReturnsWhenMendedOrNeeded(t *testing.T) {
 func TestTranslatedBackendIsTestedAsItsHolderDialsIt(t *testing.T) {
 	holder, translated := &judged{translates: true}, with()
 	settle(t, with(), holder, translated)
-	want := []Probe{{From: holder.report.Address, To: translated.report.Services[0].Target}}
+	want := []Probe{{From: holder.report.Address, To: table.TCP.At(translated.report.Services[0].Target)}}
 	if got := translated.plan.SelfTests[0].Members; !slices.Equal(got, want) {
 		t.Errorf("the probes are %v, want %v", got, want)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // RKE2 opens its supervisor's port before it has joined its cluster, and starts the apiserver only after.
@@ -14,7 +15,7 @@ const rke2SupervisorPort, rke2APIServerPort = 9345, 6443
 
 // ownBackends are this node's for one VIP.
 type ownBackends struct {
-	byPort map[uint16]*ownBackend
+	byPort map[table.PortID]*ownBackend
 	// linkSettlesAt follows the last step without carrier.
 	linkSettlesAt time.Time
 }
@@ -35,7 +36,7 @@ type ownBackend struct {
 	listeningSince time.Time
 }
 
-func newOwnBackends() ownBackends { return ownBackends{byPort: map[uint16]*ownBackend{}} }
+func newOwnBackends() ownBackends { return ownBackends{byPort: map[table.PortID]*ownBackend{}} }
 
 func (b *ownBackend) retired() bool { return !b.retiredAt.IsZero() }
 
@@ -46,10 +47,10 @@ func (o *ownBackends) configure(now time.Time, services []config.Service) {
 		}
 	}
 	for _, service := range services {
-		if o.byPort[service.Port] == nil {
-			o.byPort[service.Port] = new(ownBackend)
+		if o.byPort[service.PortID()] == nil {
+			o.byPort[service.PortID()] = new(ownBackend)
 		}
-		b := o.byPort[service.Port]
+		b := o.byPort[service.PortID()]
 		b.service, b.retiredAt = service, time.Time{}
 	}
 }
@@ -59,21 +60,29 @@ func (o *ownBackends) observe(at *moment, from origin) {
 		o.linkSettlesAt = at.now.Add(linkSettlingTime)
 	}
 	for _, service := range from.config.Services {
-		key := serviceKey(from.config, service.Port)
-		o.byPort[service.Port].observe(at.Backends[key], at.Listings[key])
+		key := service.PortID().On(from.config.Address)
+		o.byPort[service.PortID()].observe(at.backendOf(key), at.Listings[key])
 	}
 	for _, service := range from.config.Services {
-		o.byPort[service.Port].prove(o.supervisedBy(service, from.config))
+		o.byPort[service.PortID()].prove(o.supervisedBy(service, from.config))
 	}
 	// Its sockets may not all have been counted before stableFor has passed.
-	maps.DeleteFunc(o.byPort, func(port uint16, b *ownBackend) bool {
+	maps.DeleteFunc(o.byPort, func(port table.PortID, b *ownBackend) bool {
 		counted := !at.Uncounted && at.now.Sub(b.retiredAt) >= stableFor
-		return b.retired() && counted && !at.hasConnections(serviceKey(from.config, port))
+		return b.retired() && counted && !at.hasConnections(port.On(from.config.Address))
 	})
 }
 
-func (at *moment) hasConnections(service netip.AddrPort) bool {
-	return at.Sockets[service]+at.Flows[service] > 0
+func (at *moment) backendOf(service table.ServiceID) Backend {
+	if service.IsUDP() {
+		return at.UDPBackends[service.AddrPort()]
+	}
+	return at.Backends[service.AddrPort()]
+}
+
+// hasConnections is about those that outlast their listener, as no UDP flow does.
+func (at *moment) hasConnections(service table.ServiceID) bool {
+	return !service.IsUDP() && at.Sockets[service.AddrPort()]+at.Flows[service.AddrPort()] > 0
 }
 
 func (b *ownBackend) observe(seen Backend, listing Listing) {
@@ -96,7 +105,7 @@ func (o *ownBackends) supervisedBy(service config.Service, vip *config.VIP) *own
 		return nil
 	}
 	for _, other := range vip.Services {
-		if apiserver := o.byPort[other.Port]; other.TargetPort == rke2APIServerPort && !apiserver.Unlisted {
+		if apiserver := o.byPort[other.PortID()]; other.TargetPort == rke2APIServerPort && other.Protocol == table.TCP && !apiserver.Unlisted {
 			return apiserver
 		}
 	}
@@ -126,8 +135,8 @@ func (o *ownBackends) known() bool {
 
 func (o *ownBackends) unlisted(vip *config.VIP) (services []netip.AddrPort) {
 	for _, service := range vip.Services {
-		if !o.byPort[service.Port].listed {
-			services = append(services, serviceKey(vip, service.Port))
+		if !o.byPort[service.PortID()].listed {
+			services = append(services, netip.AddrPortFrom(vip.Address, service.Port))
 		}
 	}
 	return services
@@ -138,12 +147,12 @@ func (o *ownBackends) unlisted(vip *config.VIP) (services []netip.AddrPort) {
 func (o *ownBackends) describe(at *moment, from origin, absence Cause) []ServiceReport {
 	reports := make([]ServiceReport, 0, len(o.byPort))
 	for _, service := range from.config.Services {
-		reports = append(reports, o.byPort[service.Port].describe(at, from, absence, at.now.Before(o.linkSettlesAt)))
+		reports = append(reports, o.byPort[service.PortID()].describe(at, from, absence, at.now.Before(o.linkSettlesAt)))
 	}
 	for port, b := range o.byPort {
 		if b.retired() {
 			reports = append(reports, ServiceReport{
-				Name: b.service.Name, Port: port, Status: StatusOwning, Cause: CauseRetired, Reason: CauseRetired.words(""), Retired: true,
+				Name: b.service.Name, Port: port.Number, Protocol: port.Protocol, Status: StatusOwning, Cause: CauseRetired, Reason: CauseRetired.words(""), Retired: true,
 			})
 		}
 	}
@@ -159,7 +168,9 @@ func (b *ownBackend) describe(at *moment, from origin, absence Cause, linkSettli
 		b.listeningSince = at.now
 	}
 
-	report := ServiceReport{Name: b.service.Name, Port: b.service.Port, Status: StatusListening, Target: b.publicTarget(from)}
+	id := b.service.PortID().On(from.config.Address)
+	report := ServiceReport{Name: b.service.Name, Port: b.service.Port, Protocol: b.service.Protocol, Status: StatusListening, Target: b.publicTarget(from)}
+	report.Displaced = id.IsUDP() && at.UDPFlows[id.AddrPort()].Displaced > 0
 	switch {
 	case absence != "":
 		report.Status, report.Cause = StatusIdle, absence
@@ -168,7 +179,7 @@ func (b *ownBackend) describe(at *moment, from origin, absence Cause, linkSettli
 		if b.Unlisted {
 			report.Cause = CauseUnlisted
 		}
-		if at.hasConnections(serviceKey(from.config, b.service.Port)) {
+		if at.hasConnections(id) {
 			report.Status = StatusOwning
 		}
 	case at.Drained:
@@ -208,7 +219,7 @@ func (b *ownBackend) publicTarget(from origin) netip.AddrPort {
 
 // A localTarget is what the table takes from one of this node's backends, beyond its report.
 type localTarget struct {
-	port uint16
+	port table.PortID
 	// target is where the dataplane looks for the listener.
 	target             netip.AddrPort
 	redirected, proven bool
@@ -217,15 +228,19 @@ type localTarget struct {
 func (o *ownBackends) targets(from origin) []localTarget {
 	targets := make([]localTarget, len(from.config.Services))
 	for i, service := range from.config.Services {
-		b, address := o.byPort[service.Port], from.config.Address
+		b, address := o.byPort[service.PortID()], from.config.Address
 		// The VIP's other ports may be closed to this node's pods, or be other services'.
 		elsewhere := b.Redirected || service.TargetPort != service.Port
+		if service.Protocol == table.UDP {
+			// A server on all addresses replies from the node's own, unless it takes care. The host's rules see to a redirected one.
+			elsewhere = !b.Redirected
+		}
 		if b.bound() {
 			address = b.listener
 		} else if elsewhere && from.sharesFamily() {
 			address = from.segment.Address
 		}
-		targets[i] = localTarget{service.Port, netip.AddrPortFrom(address, service.TargetPort), b.Redirected, b.proven}
+		targets[i] = localTarget{service.PortID(), netip.AddrPortFrom(address, service.TargetPort), b.Redirected, b.proven}
 	}
 	return targets
 }

@@ -20,10 +20,14 @@ func (nat) examine(_ origin, to station, hop table.MAC, _ bool) (Cause, pathProb
 
 // refusal requires the backend to listen at the machine's station, where flows lead.
 func (nat) refusal(b backend) Cause {
-	if b.Target.Addr() != b.address {
+	switch {
+	case b.Protocol == table.UDP:
+		return CauseNoUDP
+	case b.Target.Addr() != b.address:
 		return CauseBoundAway
+	default:
+		return ""
 	}
-	return ""
 }
 
 // place gives a backend roles only if it takes new connections, since flows need no rows.

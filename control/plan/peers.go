@@ -31,7 +31,7 @@ func (ps *peers) includes(address netip.Addr) bool {
 }
 
 // serves reports whether a live member has a backend for the port that listens.
-func (ps *peers) serves(port uint16) bool {
+func (ps *peers) serves(port table.PortID) bool {
 	return ps.any(func(p *peer) bool {
 		service, _ := p.vip.service(port)
 		return p.isLive() && service.Status.listens()

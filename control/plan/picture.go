@@ -15,6 +15,7 @@ type picture struct {
 	agentless  []backend
 	local      []localTarget
 	translated []uint16 // ports that may have flows
+	seeking    []uint16 // UDP ports
 	passing    []netip.AddrPort
 }
 
@@ -26,7 +27,7 @@ type frame struct {
 
 func (p picture) equal(other picture) bool {
 	sameBackends := slices.Equal(p.members, other.members) && slices.Equal(p.agentless, other.agentless)
-	samePorts := slices.Equal(p.translated, other.translated) && slices.Equal(p.passing, other.passing)
+	samePorts := slices.Equal(p.translated, other.translated) && slices.Equal(p.seeking, other.seeking) && slices.Equal(p.passing, other.passing)
 	return p.frame == other.frame && sameBackends && slices.Equal(p.local, other.local) && samePorts
 }
 
@@ -35,7 +36,7 @@ func (p picture) equal(other picture) bool {
 func (p picture) services() (services []ServiceReport) {
 	if p.client {
 		for _, service := range p.config.Services {
-			services = append(services, ServiceReport{Name: service.Name, Port: service.Port})
+			services = append(services, ServiceReport{Name: service.Name, Port: service.Port, Protocol: service.Protocol})
 		}
 		return services
 	}
@@ -46,7 +47,7 @@ func (p picture) services() (services []ServiceReport) {
 	own := len(services)
 	for _, m := range p.members[1:] {
 		for _, service := range m.vip.Services {
-			known := slices.ContainsFunc(services, func(s ServiceReport) bool { return s.Port == service.Port })
+			known := slices.ContainsFunc(services, func(s ServiceReport) bool { return s.PortID() == service.PortID() })
 			if !known && m.reach != reachGone && !m.passive() {
 				services = append(services, service)
 			}
@@ -57,14 +58,14 @@ func (p picture) services() (services []ServiceReport) {
 }
 
 // backends returns a service's, this node's own first. A member that lacks the service has an idle one.
-func (p picture) backends(port uint16) []backend {
+func (p picture) backends(port table.PortID) []backend {
 	backends := make([]backend, 0, len(p.members))
 	for _, m := range p.members {
 		service, _ := m.vip.service(port)
 		backends = append(backends, backend{m, service})
 	}
 	for _, b := range p.agentless {
-		if b.Port == port {
+		if b.PortID() == port {
 			backends = append(backends, b)
 		}
 	}

@@ -128,7 +128,7 @@ func worthLeavingFor(backends []backend, ownIsProven bool) rank {
 }
 
 // dialledAtHolder replaces dialled where nothing is forwarded: this node's own clients go where all others do.
-func dialledAtHolder(members []machine, port uint16) []netip.AddrPort {
+func dialledAtHolder(members []machine, port table.PortID) []netip.AddrPort {
 	holder, held := holderOf(members)
 	if !held || holder.self {
 		return nil

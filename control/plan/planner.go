@@ -6,7 +6,6 @@
 package plan
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -69,7 +68,7 @@ func (p *Planner) Configure(now time.Time, cfg config.Config) {
 	p.config, p.vips = cfg, vips
 	p.heading = Report{
 		ID: p.self.ID, Instance: p.self.Instance, Hostname: p.self.Hostname, Version: p.self.Version,
-		Config: cfg.ReleasedFingerprint(), ConfigFull: cfg.Fingerprint(), Priority: cfg.Priority, Weight: table.Weight(cfg.Weight),
+		Config: cfg.ReleasedFingerprint(), ConfigFull: cfg.Fingerprint(), Priority: cfg.Priority, Weight: cfg.Weight,
 	}
 }
 
@@ -173,6 +172,9 @@ func (p *Planner) decide(at *moment, plan *Plan) {
 	for i, v := range p.vips {
 		pictures[i] = v.picture(p.report)
 		pictures[i].passing = at.Passing
+		if v.attached {
+			pictures[i].seeking = v.spreads.follow(at.now, pictures[i])
+		}
 	}
 	if !slices.EqualFunc(pictures, p.pictures, picture.equal) {
 		p.pictures, p.table = pictures, makeTable(table.Member{ID: p.self.ID, Instance: p.self.Instance}, pictures)
@@ -224,8 +226,4 @@ func (p *Planner) syncs(now time.Time) (members []table.MemberID) {
 		}
 	}
 	return members
-}
-
-func serviceKey(vip *config.VIP, port uint16) netip.AddrPort {
-	return netip.AddrPortFrom(vip.Address, port)
 }

@@ -12,7 +12,7 @@ import (
 
 // pure lists the packages that the planner may import, with the names that it may use if not all.
 var pure = map[string][]string{
-	`"cmp"`: nil, `"maps"`: nil, `"net/netip"`: nil, `"slices"`: nil,
+	`"cmp"`: nil, `"maps"`: nil, `"net/netip"`: nil, `"slices"`: nil, `"encoding/json"`: nil,
 	`"fmt"`:  {"Errorf", "Sprintf"},
 	`"time"`: {"Time", "Duration", "Millisecond", "Second", "Minute", "Hour"},
 

@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -87,9 +86,11 @@ type Claim struct {
 
 // A ServiceReport is the condition of a member's backend.
 type ServiceReport struct {
-	Name   string `json:"name"`
-	Port   uint16 `json:"port"`
-	Status Status `json:"status"`
+	Name string `json:"name"`
+	Port uint16 `json:"port"`
+	// Protocol is told by the list that it is sent in.
+	Protocol table.Protocol `json:"-"`
+	Status   Status         `json:"status"`
 	// Cause is why it is not ready. Reason says the same for people.
 	Cause  Cause  `json:"cause,omitempty"`
 	Reason string `json:"reason,omitempty"`
@@ -99,6 +100,13 @@ type ServiceReport struct {
 	Retired bool `json:"retired,omitempty"`
 	// MayBeJoining says that it has lately begun to listen and has never been Ready, as a server that has yet to join its cluster.
 	MayBeJoining bool `json:"mayBeJoining,omitempty"`
+	// Displaced says that it has UDP flows that the hash alone would no longer bring to it.
+	Displaced bool `json:"displaced,omitempty"`
+}
+
+// PortID names it among its VIP's.
+func (r ServiceReport) PortID() table.PortID {
+	return table.PortID{Number: r.Port, Protocol: r.Protocol}
 }
 
 // A Status is how far a backend can serve. One that a version does not know counts as StatusOwning.
@@ -114,7 +122,7 @@ const (
 
 func (s Status) listens() bool { return s == StatusReady || s == StatusListening }
 
-func compareByPort(a, b ServiceReport) int { return cmp.Compare(a.Port, b.Port) }
+func compareByPort(a, b ServiceReport) int { return a.PortID().Compare(b.PortID()) }
 
 // looksReleased reports whether release 309003c made the report, or relayed it and dropped the later fields.
 func (r *Report) looksReleased() bool { return r.ConfigFull == "" && r.Revision > 0 }
@@ -128,13 +136,13 @@ func (r *Report) vip(address netip.Addr) *VIPReport {
 	return nil
 }
 
-func (r *VIPReport) service(port uint16) (ServiceReport, bool) {
+func (r *VIPReport) service(port table.PortID) (ServiceReport, bool) {
 	for i := range r.Services {
-		if r.Services[i].Port == port {
+		if r.Services[i].PortID() == port {
 			return r.Services[i], true
 		}
 	}
-	return ServiceReport{Port: port, Status: StatusIdle}, false
+	return ServiceReport{Port: port.Number, Protocol: port.Protocol, Status: StatusIdle}, false
 }
 
 // explains reports whether an answer for the VIP from a MAC is the member's own. From a passive member's

@@ -80,7 +80,13 @@ func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
 	for _, described := range services {
 		service := makeService(p, described)
 		service.Backends = slices.DeleteFunc(service.Backends, func(b table.Backend) bool { return !hasStation[b.Member] })
-		service.Translating = opensFlows(service.Backends) || slices.Contains(p.translated, service.Port)
+		if service.Protocol == table.UDP {
+			addUDPRoles(service.Backends, p.backends(service.PortID()), slices.Contains(p.seeking, service.Port))
+		} else {
+			service.Translating = opensFlows(service.Backends) || slices.Contains(p.translated, service.Port)
+			service.LocalFirst = p.attached && p.config.PreferLocal
+			service.Passing = slices.Contains(p.passing, netip.AddrPortFrom(p.config.Address, service.Port))
+		}
 		entry.Services = append(entry.Services, service)
 	}
 	return entry
@@ -88,23 +94,22 @@ func makeEntry(t *table.Table, p picture, services []ServiceReport) table.VIP {
 
 func makeService(p picture, described ServiceReport) table.Service {
 	own := localTarget{target: netip.AddrPortFrom(p.config.Address, described.Port)}
-	if i := slices.IndexFunc(p.local, func(t localTarget) bool { return t.port == described.Port }); i >= 0 {
+	if i := slices.IndexFunc(p.local, func(t localTarget) bool { return t.port == described.PortID() }); i >= 0 {
 		own = p.local[i]
 	}
-	backends := p.backends(described.Port)
+	backends := p.backends(described.PortID())
 	service := table.Service{
 		Name:       described.Name,
 		Port:       described.Port,
+		Protocol:   described.Protocol,
 		Target:     own.target,
 		Redirected: own.redirected,
 		Accepting:  p.attached && backends[0].ready(),
 		Patient:    p.inDoubt,
-		LocalFirst: p.attached && p.config.PreferLocal,
-		Passing:    slices.Contains(p.passing, netip.AddrPortFrom(p.config.Address, described.Port)),
 	}
 	if p.attached && p.policy().holderServesAll {
 		service.Accepting = service.Accepting && p.holder
-		service.Backends, service.Peers = rows(backends[:1]), dialledAtHolder(p.members, service.Port)
+		service.Backends, service.Peers = rows(backends[:1]), dialledAtHolder(p.members, service.PortID())
 	} else {
 		service.Backends, service.Peers = rows(backends), dialled(backends, own.proven)
 	}

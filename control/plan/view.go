@@ -72,12 +72,16 @@ type MemberView struct {
 
 // A ServiceView is one port of a VIP.
 type ServiceView struct {
-	Name string `json:"name"`
-	Port uint16 `json:"port"`
+	Name     string         `json:"name"`
+	Port     uint16         `json:"port"`
+	Protocol table.Protocol `json:"protocol,omitzero"`
 	// Configured is false for a service that is not, or no longer, in this node's own config.
 	Configured bool          `json:"configured"`
 	Backends   []BackendView `json:"backends"`
 }
+
+// PortID names it among its VIP's.
+func (s ServiceView) PortID() table.PortID { return table.PortID{Number: s.Port, Protocol: s.Protocol} }
 
 // A BackendView is one machine's backend for a service.
 type BackendView struct {
@@ -99,6 +103,12 @@ type BackendView struct {
 	TunnelMTU table.MTU `json:"tunnelMTU,omitempty"`
 	// Unreachable is the kind of client that it fails to serve, if there is one.
 	Unreachable Fault `json:"unreachable,omitzero"`
+}
+
+// Ails reports whether it is silent, or listens and is not Ready. One that does not listen may well be meant not to:
+// workers have no apiserver.
+func (b BackendView) Ails() bool {
+	return b.State == table.StateSuspect || b.State == table.StateGone || b.Listening && b.State != table.StateReady
 }
 
 // Reasons for which a node is passive.
@@ -199,11 +209,11 @@ func (view *VIPView) showServices(p picture, heard *peers) {
 		return cmp.Or(compareBool(b.isMember(), a.isMember()), a.member.ID.Compare(b.member.ID))
 	}
 	for _, described := range p.services() {
-		_, configured := serviceOn(p.config, described.Port)
-		service := ServiceView{Name: described.Name, Port: described.Port, Configured: configured, Backends: []BackendView{}}
-		for _, b := range slices.SortedFunc(slices.Values(p.backends(described.Port)), membersFirst) {
+		_, configured := serviceOn(p.config, described.PortID())
+		service := ServiceView{Name: described.Name, Port: described.Port, Protocol: described.Protocol, Configured: configured, Backends: []BackendView{}}
+		for _, b := range slices.SortedFunc(slices.Values(p.backends(described.PortID())), membersFirst) {
 			if b.isMember() {
-				if _, has := b.vip.service(b.Port); !has || b.Cause == CauseUnlisted {
+				if _, has := b.vip.service(b.PortID()); !has || b.Cause == CauseUnlisted {
 					continue
 				}
 			}

@@ -21,6 +21,7 @@ type vip struct {
 	peers     peers
 	agentless agentless
 	flows     flows
+	spreads   spreads
 
 	doubts   doubts
 	standing standing

@@ -112,7 +112,14 @@ func (v *vip) routeReplies(self table.Instance, report *VIPReport) {
 // wouldStrandConnections reports whether a tied holder has connections that its successor could not deliver.
 // Where nothing is forwarded, a drain or a failing backend must move the VIP all the same.
 func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
-	if !slices.ContainsFunc(own, func(s ServiceReport) bool { return at.Open[serviceKey(v.config, s.Port)] > 0 }) {
+	hasSome := func(s ServiceReport) bool {
+		id := s.PortID().On(v.config.Address)
+		if id.IsUDP() {
+			return v.policy().holderServesAll && at.UDPFlows[id.AddrPort()].Open > 0
+		}
+		return at.Open[id.AddrPort()] > 0
+	}
+	if !slices.ContainsFunc(own, hasSome) {
 		return false
 	}
 	if v.policy().holderServesAll {

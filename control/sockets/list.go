@@ -15,8 +15,17 @@ type Listeners map[uint16][]netip.Addr
 
 // ReadListeners lists the TCP listeners.
 func ReadListeners() (Listeners, error) {
+	return readListeners(sockdiag.Namespace{}, unix.BPF_TCP_LISTEN)
+}
+
+// ReadUDPListeners lists the UDP sockets that are not connected.
+func ReadUDPListeners() (Listeners, error) {
+	return readListeners(sockdiag.Namespace{}.UDP(), unix.BPF_TCP_CLOSE)
+}
+
+func readListeners(namespace sockdiag.Namespace, state sockdiag.State) (Listeners, error) {
 	listeners := Listeners{}
-	err := sockdiag.Namespace{}.Dump(sockdiag.SetOf(unix.BPF_TCP_LISTEN), func(s sockdiag.Socket) {
+	err := namespace.Dump(sockdiag.SetOf(state), func(s sockdiag.Socket) {
 		address, port := s.Local().Addr(), s.Local().Port()
 		listeners[port] = append(listeners[port], address)
 		if address == netip.IPv6Unspecified() && !s.V6Only() {

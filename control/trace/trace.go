@@ -15,14 +15,16 @@ import (
 
 // A Trace is the way of one connection. Its JSON is public.
 type Trace struct {
-	Client  netip.AddrPort `json:"client"`
-	Service netip.AddrPort `json:"service"`
+	Client   netip.AddrPort `json:"client"`
+	Service  netip.AddrPort `json:"service"`
+	Protocol table.Protocol `json:"protocol,omitzero"`
 	// Holder says that this node answers for the VIP. If not, the holder's table is the one that counts.
 	Holder bool      `json:"holder"`
 	Slot   int       `json:"slot"`
 	Row    []Backend `json:"row"`
-	SYN    Walk      `json:"syn"`
-	Later  Walk      `json:"later"`
+	// For UDP every datagram has the way of Later, and SYN is zero.
+	SYN   Walk `json:"syn,omitzero"`
+	Later Walk `json:"later"`
 }
 
 // A Backend is one place in the row.
@@ -64,51 +66,61 @@ const (
 	Dropped    Outcome = "dropped"
 )
 
-// Run traces a connection. If service is zero, it is the only one of the client's family.
+// Run is Follow for TCP.
 func Run(dataplane *loader.Dataplane, client, service netip.AddrPort) (Trace, error) {
+	return Follow(dataplane, client, table.TCP.At(service))
+}
+
+// Follow traces a connection or a flow. If service is zero, it is the only one of the client's family, with TCP ahead of UDP.
+func Follow(dataplane *loader.Dataplane, client netip.AddrPort, service table.ServiceID) (Trace, error) {
 	t := dataplane.Table()
 	service, err := chooseService(t, client.Addr(), service)
 	if err != nil {
 		return Trace{}, err
 	}
-	vip, _ := t.VIP(service.Addr())
+	vip, _ := t.VIP(service.VIP)
 	link := slices.IndexFunc(t.Links, func(link table.Link) bool { return link.Index == vip.Link })
 	if link < 0 {
 		return Trace{}, errors.New("this node forwards nothing for that VIP: trace on a member, such as its holder")
 	}
 
-	trace := Trace{Client: client, Service: service, Holder: vip.Holder, Row: []Backend{}}
+	trace := Trace{Client: client, Service: service.AddrPort(), Protocol: service.Port.Protocol, Holder: vip.Holder, Row: []Backend{}}
 	w := walker{dataplane: dataplane, link: t.Links[link], vip: vip, client: client, service: service}
 	var row []table.MemberID
-	if trace.Slot, row, err = dataplane.Row(client, service); err != nil {
+	if trace.Slot, row, err = dataplane.RowFor(client, service); err != nil {
 		return Trace{}, err
 	}
-	entry, _ := vip.Service(service.Port())
+	entry, _ := vip.ServiceOn(service.Port)
 	for _, member := range row {
 		backend := entry.Backends[slices.IndexFunc(entry.Backends, func(b table.Backend) bool { return b.Member == member })]
 		trace.Row = append(trace.Row, Backend{member, backend.Roles.State(), member == t.Self})
 	}
 
 	var errs [2]error
-	trace.SYN, errs[0] = w.walk(frame.SYN)
+	if !service.IsUDP() {
+		trace.SYN, errs[0] = w.walk(frame.SYN)
+	}
 	trace.Later, errs[1] = w.walk(frame.ACK)
 	return trace, errors.Join(errs[:]...)
 }
 
-func chooseService(t table.Table, client netip.Addr, wanted netip.AddrPort) (netip.AddrPort, error) {
-	var services []netip.AddrPort
+func chooseService(t table.Table, client netip.Addr, wanted table.ServiceID) (table.ServiceID, error) {
+	var services []table.ServiceID
 	for _, vip := range t.VIPs {
 		for _, service := range vip.Services {
 			if vip.Address.Is4() == client.Is4() {
-				services = append(services, netip.AddrPortFrom(vip.Address, service.Port))
+				services = append(services, service.PortID().On(vip.Address))
 			}
 		}
 	}
+	forTCP := slices.DeleteFunc(slices.Clone(services), table.ServiceID.IsUDP)
 	switch {
 	case len(services) == 0:
 		return wanted, fmt.Errorf("the dataplane has no VIP of the family of %s: `xdplb status` says what it has", client)
 	case slices.Contains(services, wanted):
 		return wanted, nil
+	case !wanted.IsValid() && len(forTCP) == 1:
+		return forTCP[0], nil
 	case !wanted.IsValid() && len(services) == 1:
 		return services[0], nil
 	default:
@@ -117,17 +129,18 @@ func chooseService(t table.Table, client netip.Addr, wanted netip.AddrPort) (net
 }
 
 type walker struct {
-	dataplane       *loader.Dataplane
-	link            table.Link
-	vip             table.VIP
-	client, service netip.AddrPort
+	dataplane *loader.Dataplane
+	link      table.Link
+	vip       table.VIP
+	client    netip.AddrPort
+	service   table.ServiceID
 }
 
 // clientMAC is any unicast address.
 var clientMAC = table.MAC{0x02, 0, 0, 0, 0, 0x01}
 
 func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
-	sandbox, err := w.dataplane.NewSandbox(w.link.Index, w.client, w.service)
+	sandbox, err := w.dataplane.SandboxFor(w.link.Index, w.client, w.service)
 	if err != nil {
 		return Walk{}, err
 	}
@@ -137,7 +150,7 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 	from, ttl := clientMAC, uint8(frame.DefaultTTL)
 	var before loader.Counters
 	for {
-		packet := frame.TCP(w.client, w.service, flags, ttl, nil)
+		packet := w.packet(flags, ttl)
 		sent, err := sandbox.Run(frame.Ethernet(from, w.link.MAC, frame.TypeOf(w.client.Addr()), packet))
 		if err != nil {
 			return walk, err
@@ -166,6 +179,14 @@ func (w walker) walk(flags frame.TCPFlags) (Walk, error) {
 		})
 		from, ttl, before = sandbox.SenderMAC(w.vip.Stations[i].Member), frame.FirstMiss+step, after
 	}
+}
+
+func (w walker) packet(flags frame.TCPFlags, ttl uint8) []byte {
+	const unpadded = 12 // The tunnel would pad a smaller datagram.
+	if w.service.IsUDP() {
+		return frame.UDPWithTTL(w.client, w.service.AddrPort(), ttl, make([]byte, unpadded))
+	}
+	return frame.TCP(w.client, w.service.AddrPort(), flags, ttl, nil)
 }
 
 // tryStep reads a transmitted packet's mark.

@@ -28,7 +28,7 @@ func departing(last table.VIP) table.VIP {
 	entry := table.VIP{Address: last.Address, Link: last.Link, DropOtherPorts: last.DropOtherPorts}
 	for _, service := range last.Services {
 		entry.Services = append(entry.Services, table.Service{
-			Name: service.Name, Port: service.Port, Target: service.Target, Redirected: service.Redirected, Patient: true,
+			Name: service.Name, Port: service.Port, Protocol: service.Protocol, Target: service.Target, Redirected: service.Redirected, Patient: true,
 		})
 	}
 	return entry

@@ -34,9 +34,9 @@ type Facts struct {
 	// From the sources.
 	Place
 	Backends  backend.Snapshot
-	SelfTests map[netip.AddrPort]plan.SelfTestResult
+	SelfTests map[table.ServiceID]plan.SelfTestResult
 	Resolved  peers.List
-	Listings  map[netip.AddrPort]plan.Listing
+	Listings  map[table.ServiceID]plan.Listing
 	Verdicts  map[plan.Check]plan.Verdict
 	Hops      map[netip.Addr]table.MAC
 	// Signs and Witnessed answer the plan's Queries and WitnessesOn.

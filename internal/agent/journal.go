@@ -37,7 +37,7 @@ type vipHistory struct {
 }
 
 type backendKey struct {
-	port   uint16
+	port   table.PortID
 	member table.MemberID
 }
 
@@ -118,7 +118,7 @@ func (j *Journal) compareBackends(now time.Time, history *vipHistory, view plan.
 	backends := make(map[backendKey]plan.BackendView, len(history.backends))
 	for _, service := range view.Services {
 		for i, backend := range service.Backends {
-			key := backendKey{service.Port, backend.Member}
+			key := backendKey{service.PortID(), backend.Member}
 			last, known := history.backends[key]
 			// Every member starts out Suspect, which is no news.
 			if !known && backend.State == table.StateSuspect {
@@ -173,7 +173,7 @@ func whyReplaced(view plan.VIPView, holder table.MemberID) string {
 
 // describe adds the VIP's history to its view.
 func (j *Journal) describe(view plan.VIPView) admin.VIP {
-	vip := admin.VIP{VIPView: view, Connections: map[uint16]int{}}
+	vip := admin.VIP{VIPView: view, Connections: map[uint16]int{}, UDPFlows: map[uint16]int{}}
 	if history := j.vips[view.Address]; history != nil {
 		vip.Failovers = history.failovers
 		if view.Holder.IsValid() {

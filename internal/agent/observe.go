@@ -31,6 +31,8 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 	seen := plan.Observations{
 		Segments:      o.segments(facts),
 		Backends:      facts.Backends.Backends,
+		UDPBackends:   facts.Backends.UDPBackends,
+		UDPFlows:      facts.Backends.Census.UDPFlows,
 		SelfTests:     facts.SelfTests,
 		Sockets:       facts.Backends.Census.Sockets,
 		Flows:         facts.Backends.Census.Flows,

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"net/netip"
 	"slices"
 	"time"
 
@@ -26,12 +25,16 @@ func (a *Agent) Status(now time.Time) admin.Status {
 
 func (a *Agent) describe(views []plan.VIPView) admin.Status {
 	status := admin.Status{Agent: true, Role: a.settings.Config.Role, Self: a.id, Drained: a.state.Drained, Warnings: []string{}}
-	open := a.state.Backends.Census.Open
+	census := a.state.Backends.Census
 	for _, view := range views {
 		vip := a.parts.Journal.describe(view)
 		for _, service := range view.Services {
-			if a.id.IsValid() {
-				vip.Connections[service.Port] = open[netip.AddrPortFrom(view.Address, service.Port)]
+			switch id := service.PortID().On(view.Address); {
+			case !a.id.IsValid():
+			case id.IsUDP():
+				vip.UDPFlows[service.Port] = census.UDPFlows[id.AddrPort()].Open
+			default:
+				vip.Connections[service.Port] = census.Open[id.AddrPort()]
 			}
 		}
 		status.VIPs = append(status.VIPs, vip)

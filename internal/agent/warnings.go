@@ -2,7 +2,6 @@ package agent
 
 import (
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"github.com/xdplb/xdplb/control/config"
@@ -74,10 +73,21 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 			add("member %s has another config (%s, here %s): give all nodes the same", member.ID, member.Config, ownConfig)
 		}
 	}
+	return append(warnings, serviceWarnings(view)...)
+}
+
+func serviceWarnings(view plan.VIPView) (warnings []string) {
 	for _, service := range view.Services {
+		id := service.PortID().On(view.Address)
 		ready := slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.State == table.StateReady })
 		if !ready && slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Listening }) && service.Configured {
-			add("no backend of %s is Ready, so new connections go to any that listens", netip.AddrPortFrom(view.Address, service.Port))
+			warnings = append(warnings, fmt.Sprintf("no backend of %s is Ready, so new connections go to any that listens", id))
+		}
+		for _, backend := range service.Backends {
+			if backend.Cause == plan.CauseNoUDP {
+				warnings = append(warnings, fmt.Sprintf("only NAT leads to member %s, which therefore gets nothing of %s from this node: "+
+					"let the tunnel's UDP port 7461 pass between them", backend.Member, id))
+			}
 		}
 	}
 	return warnings

@@ -46,7 +46,7 @@ func (e *Emptying) Step(now time.Time, s Snapshot, command uint32) (order Order,
 				return Order{}, left, false, err
 			}
 			if count.Backend != s.Self && s.load(count.Service).Drawn {
-				cause = fmt.Errorf("they are other backends', and %s still comes to this node: let another member take it", count.Service.Addr())
+				cause = fmt.Errorf("they are other backends', and %s still comes to this node: let another member take it", count.Service.VIP)
 			} else if due := e.due(q, count, s, elapsed); due > 0 {
 				closing := q.closing(notice, due)
 				closing.WithOwn = true

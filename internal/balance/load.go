@@ -2,7 +2,6 @@ package balance
 
 import (
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 
 // A Load is how a service's open connections are spread. Its JSON is public.
 type Load struct {
-	Service netip.AddrPort `json:"service"`
+	Service table.ServiceID `json:"service"`
 	// Backends are those that are Ready, and whose connections are counted.
 	Backends []Backend `json:"backends"`
 	// Uncounted are the live members that tell no counts, as those of release 309003c do not.
@@ -52,12 +51,12 @@ func Loads(t table.Table, views []plan.VIPView, notices []Notice) (loads []Load)
 		vip, _ := t.VIP(view.Address)
 		uncounted := uncountedIn(view, notices)
 		for _, shown := range view.Services {
-			service, forwarded := vip.Service(shown.Port)
+			service, forwarded := vip.ServiceOn(shown.PortID())
 			if !forwarded {
 				continue
 			}
 			load := Load{
-				Service: netip.AddrPortFrom(vip.Address, service.Port), Backends: []Backend{},
+				Service: service.PortID().On(vip.Address), Backends: []Backend{},
 				Uncounted: uncounted, Unhealthy: unhealthyIn(view, shown), ByRouter: service.LocalFirst,
 				ReadyElsewhere: slices.ContainsFunc(shown.Backends, func(b plan.BackendView) bool { return b.State == table.StateReady && b.Member != t.Self }),
 				Drawn:          view.Announcing || view.AnnounceBy == "",
@@ -86,8 +85,7 @@ func uncountedIn(view plan.VIPView, notices []Notice) (members []table.MemberID)
 func unhealthyIn(view plan.VIPView, service plan.ServiceView) (backends []table.MemberID) {
 	for _, b := range service.Backends {
 		drained := slices.ContainsFunc(view.Members, func(m plan.MemberView) bool { return m.ID == b.Member && m.Drained })
-		silent := b.State == table.StateSuspect || b.State == table.StateGone
-		if !drained && (silent || b.Listening && b.State != table.StateReady) {
+		if !drained && b.Ails() {
 			backends = append(backends, b.Member)
 		}
 	}
@@ -114,9 +112,10 @@ func (l Load) Open() (total int) {
 }
 
 // Skewed reports whether some backend is more than a quarter off its share, and further than hashing puts one by chance.
+// Nothing evens out a UDP service but the hash, so none is.
 func (l Load) Skewed() bool {
 	const fraction, standardDeviations = 0.25, 3
-	return slices.ContainsFunc(l.Backends, func(b Backend) bool {
+	return !l.Service.IsUDP() && slices.ContainsFunc(l.Backends, func(b Backend) bool {
 		return math.Abs(b.excess()) > max(fraction*b.Share, standardDeviations*math.Sqrt(b.Share), 1)
 	})
 }

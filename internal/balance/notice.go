@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -47,11 +46,11 @@ type Notice struct {
 
 // A Target is one backend of one service.
 type Target struct {
-	Service netip.AddrPort `json:"service"`
-	Backend table.MemberID `json:"backend"`
+	Service table.ServiceID `json:"service"`
+	Backend table.MemberID  `json:"backend"`
 }
 
-// A Count is a member's connections to one backend: its sockets if that is its own, and else its flows under NAT.
+// A Count is a member's connections to one backend: its sockets or UDP flows if that is its own, and else its flows under NAT.
 type Count struct {
 	Target
 	Open int `json:"open"`

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -36,7 +35,7 @@ type Rebalancing struct {
 }
 
 // PlanRebalancing says what it takes to even out a service, at so many connections a second, or why that can't be done.
-func PlanRebalancing(s Snapshot, service netip.AddrPort, rate float64) (*Rebalancing, Load, error) {
+func PlanRebalancing(s Snapshot, service table.ServiceID, rate float64) (*Rebalancing, Load, error) {
 	load, err := s.movable(service)
 	if err != nil {
 		return nil, load, err
@@ -59,7 +58,7 @@ func PlanRebalancing(s Snapshot, service netip.AddrPort, rate float64) (*Rebalan
 }
 
 // movable returns a service's load, if its connections may be moved now.
-func (s Snapshot) movable(service netip.AddrPort) (Load, error) {
+func (s Snapshot) movable(service table.ServiceID) (Load, error) {
 	load := s.load(service)
 	return load, load.obstacle()
 }
@@ -68,6 +67,8 @@ func (l Load) obstacle() error {
 	switch {
 	case !l.Service.IsValid():
 		return errors.New("this node no longer forwards for the service")
+	case l.Service.IsUDP():
+		return errors.New("UDP flows are spread by the hash alone: name a TCP service")
 	case len(l.Unhealthy) > 0:
 		return fmt.Errorf("backend %s is not healthy: mend or drain it first, and see `xdplb status`", l.Unhealthy[0])
 	case len(l.Uncounted) > 0:

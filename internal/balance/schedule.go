@@ -3,7 +3,6 @@ package balance
 import (
 	"fmt"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -26,7 +25,7 @@ func (s Snapshot) noticeOf(member table.Instance) (Notice, bool) {
 }
 
 // load returns the zero Load for a service that this node does not forward for.
-func (s Snapshot) load(service netip.AddrPort) Load {
+func (s Snapshot) load(service table.ServiceID) Load {
 	if i := slices.IndexFunc(s.Loads, func(l Load) bool { return l.Service == service }); i >= 0 {
 		return s.Loads[i]
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-var api = netip.MustParseAddrPort("10.0.0.10:6443")
+var api = table.TCP.At(netip.MustParseAddrPort("10.0.0.10:6443"))
 
 func member(i int) table.MemberID {
 	return table.MemberID{Addr: netip.AddrFrom4([4]byte{10, 0, 0, 11 + byte(i)})}

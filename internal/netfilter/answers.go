@@ -24,6 +24,9 @@ const testTag = 0x786c
 // Acknowledgement returns the number that follows the SYN's own.
 func (id TestID) Acknowledgement() uint32 { return testTag<<16 | uint32(id) }
 
+// Payload returns that of a self-test's datagram, which has the same number at the same place as an answer.
+func (id TestID) Payload() []byte { return binary.BigEndian.AppendUint32(nil, id.Acknowledgement()) }
+
 // An Exit is where a packet was about to leave this node.
 type Exit struct {
 	Interface string
@@ -33,6 +36,9 @@ type Exit struct {
 
 // testedChain comes after every other rule, so an answer that gets here would have left the node.
 var testedChain = filterChain("tested", nftables.ChainHookPostrouting, *nftables.ChainPriorityLast-1)
+
+// receivedChain likewise: a datagram that gets here would have reached its socket.
+var receivedChain = filterChain("received", nftables.ChainHookInput, *nftables.ChainPriorityLast-1)
 
 // An element of an answerSet has these parts, and then the next hop.
 const (
@@ -58,29 +64,47 @@ func testedRules() []rule {
 	return []rule{ipv4.answerRule(), ipv6.answerRule()}
 }
 
+// receivedRules keep a self-test's datagram from the backend, and note that it came so far.
+func receivedRules() []rule {
+	return []rule{ipv4.datagramRule(), ipv6.datagramRule()}
+}
+
+// The registers in which an element's parts are put together.
+const markRegister, interfaceRegister, addressRegister = unix.NFT_REG32_00, unix.NFT_REG32_01, unix.NFT_REG32_05
+
 func (f *family) answerRule() rule {
-	const acknowledgementOffset, flagsOffset, synAndAck = 8, 13, 0x12
-	const first, second, third = unix.NFT_REG32_00, unix.NFT_REG32_01, unix.NFT_REG32_05
-	nextHop, set := expr.RtNexthop4, f.answerSet()
+	const flagsOffset, synAndAck = 13, 0x12
+	nextHop := expr.RtNexthop4
 	if f == ipv6 {
 		nextHop = expr.RtNexthop6
 	}
-	acknowledgement := load(expr.PayloadBaseTransportHeader, acknowledgementOffset, acknowledgementSize)
-
 	isAnswer := slices.Concat(protocolIs(unix.IPPROTO_TCP), portIs(loader.SelfTestPort), expressions{
 		load(expr.PayloadBaseTransportHeader, flagsOffset, 1), equals([]byte{synAndAck}),
+	})
+	return newRule("answers to self-tests stay on this node", isAnswer,
+		f.noteTest(expr.MetaKeyOIFNAME, &expr.Rt{Key: nextHop, Register: addressRegister}), countAndDrop())
+}
+
+func (f *family) datagramRule() rule {
+	isTest := slices.Concat(protocolIs(unix.IPPROTO_UDP), sourcePortIs(loader.SelfTestPort))
+	source := &expr.Payload{DestRegister: addressRegister, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: f.destination - f.source}
+	return newRule("datagrams of self-tests reach no backend", isTest, f.noteTest(expr.MetaKeyIIFNAME, source), countAndDrop())
+}
+
+// noteTest goes on only for a packet that bears a TestID, and adds that to the family's set.
+func (f *family) noteTest(device expr.MetaKey, address expr.Any) expressions {
+	const acknowledgementOffset = 8
+	acknowledgement, set := load(expr.PayloadBaseTransportHeader, acknowledgementOffset, acknowledgementSize), f.answerSet()
+	return expressions{
 		acknowledgement, &expr.Cmp{Op: expr.CmpOpGte, Register: register, Data: binary.BigEndian.AppendUint32(nil, TestID(0).Acknowledgement())},
 		acknowledgement, &expr.Cmp{Op: expr.CmpOpLte, Register: register, Data: binary.BigEndian.AppendUint32(nil, TestID(0xffff).Acknowledgement())},
 		meta(expr.MetaKeyNFPROTO), equals([]byte{byte(f.table.Family)}),
-	})
-	note := expressions{
 		acknowledgement, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: register},
-		&expr.Meta{Key: expr.MetaKeyMARK, Register: first},
-		&expr.Meta{Key: expr.MetaKeyOIFNAME, Register: second},
-		&expr.Rt{Key: nextHop, Register: third},
-		&expr.Dynset{Operation: unix.NFT_DYNSET_OP_ADD, SrcRegKey: first, SetName: set.Name, SetID: set.ID},
+		&expr.Meta{Key: expr.MetaKeyMARK, Register: markRegister},
+		&expr.Meta{Key: device, Register: interfaceRegister},
+		address,
+		&expr.Dynset{Operation: unix.NFT_DYNSET_OP_ADD, SrcRegKey: markRegister, SetName: set.Name, SetID: set.ID},
 	}
-	return newRule("answers to self-tests stay on this node", isAnswer, note, countAndDrop())
 }
 
 // Answers reads what the table has noted of self-tests. The zero value is ready for use by one goroutine.
@@ -105,7 +129,7 @@ func (a *Answers) Verify() error {
 		}
 		a.conn = conn
 	}
-	if !a.conn.isIntact([]chain{{testedChain, testedRules()}}) {
+	if !a.conn.isIntact([]chain{{testedChain, testedRules()}, {receivedChain, receivedRules()}}) {
 		a.Close()
 		return errors.New("xdplb's nftables table is not in place")
 	}

@@ -96,43 +96,46 @@ func (c *Conntrack) dump(vips []netip.Addr, visit func(Translation)) (err error)
 	request.Sockets = map[int]*nl.SocketHandle{unix.NETLINK_NETFILTER: {Socket: c.socket}}
 
 	return request.ExecuteIter(unix.NETLINK_NETFILTER, 0, func(message []byte) bool {
-		if t, ok := parseTranslation(message); ok && slices.Contains(vips, t.Service.Addr()) {
+		// A kernel from before the filter by status sends the untranslated ones too.
+		if t, protocol := parseEntry(message); protocol == unix.IPPROTO_TCP && t.Backend != t.Service && slices.Contains(vips, t.Service.Addr()) {
 			visit(t)
 		}
 		return true
 	})
 }
 
-func parseTranslation(message []byte) (t Translation, ok bool) {
+// parseEntry returns a protocol of zero for a message that it can't read.
+func parseEntry(message []byte) (t Translation, protocol uint8) {
 	if len(message) < nl.SizeofNfgenmsg {
-		return t, false
+		return t, 0
 	}
 	entry, err := netlink.NewAttributeDecoder(message[nl.SizeofNfgenmsg:])
 	if err != nil {
-		return t, false
+		return t, 0
 	}
 	entry.ByteOrder = binary.BigEndian
 
-	isTCP := false
 	for entry.Next() {
 		switch entry.Type() {
 		case nl.CTA_TUPLE_ORIG:
-			t.Client, t.Service = parseTuple(entry)
+			t.Client, t.Service, protocol = parseTuple(entry)
 		case nl.CTA_TUPLE_REPLY:
-			t.Backend, t.ClientAsSeen = parseTuple(entry)
+			t.Backend, t.ClientAsSeen, _ = parseTuple(entry)
 		case nl.CTA_PROTOINFO:
-			visitLeaves(entry, func(protocol uint16, field *netlink.AttributeDecoder) {
-				if protocol == nl.CTA_PROTOINFO_TCP && field.Type() == nl.CTA_PROTOINFO_TCP_STATE {
-					isTCP, t.Open = true, field.Uint8() == nl.TCP_CONNTRACK_ESTABLISHED
+			visitLeaves(entry, func(kind uint16, field *netlink.AttributeDecoder) {
+				if kind == nl.CTA_PROTOINFO_TCP && field.Type() == nl.CTA_PROTOINFO_TCP_STATE {
+					t.Open = field.Uint8() == nl.TCP_CONNTRACK_ESTABLISHED
 				}
 			})
 		}
 	}
-	// A kernel from before the filter by status sends the untranslated ones too.
-	return t, entry.Err() == nil && isTCP && t.Backend != t.Service
+	if entry.Err() != nil {
+		return t, 0
+	}
+	return t, protocol
 }
 
-func parseTuple(tuple *netlink.AttributeDecoder) (source, destination netip.AddrPort) {
+func parseTuple(tuple *netlink.AttributeDecoder) (source, destination netip.AddrPort, protocol uint8) {
 	var from, to netip.Addr
 	var fromPort, toPort uint16
 	visitLeaves(tuple, func(part uint16, field *netlink.AttributeDecoder) {
@@ -141,13 +144,15 @@ func parseTuple(tuple *netlink.AttributeDecoder) (source, destination netip.Addr
 			from, _ = netip.AddrFromSlice(field.Bytes())
 		case part == nl.CTA_TUPLE_IP && (kind == nl.CTA_IP_V4_DST || kind == nl.CTA_IP_V6_DST):
 			to, _ = netip.AddrFromSlice(field.Bytes())
+		case part == nl.CTA_TUPLE_PROTO && kind == nl.CTA_PROTO_NUM:
+			protocol = field.Uint8()
 		case part == nl.CTA_TUPLE_PROTO && kind == nl.CTA_PROTO_SRC_PORT:
 			fromPort = field.Uint16()
 		case part == nl.CTA_TUPLE_PROTO && kind == nl.CTA_PROTO_DST_PORT:
 			toPort = field.Uint16()
 		}
 	})
-	return netip.AddrPortFrom(from, fromPort), netip.AddrPortFrom(to, toPort)
+	return netip.AddrPortFrom(from, fromPort), netip.AddrPortFrom(to, toPort), protocol
 }
 
 // visitLeaves visits the attributes two levels below the present one, with the type of each one's parent.

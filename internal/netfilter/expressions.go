@@ -69,6 +69,11 @@ func destinationPort() expr.Any {
 
 func portIs(port uint16) expressions { return expressions{destinationPort(), equals(portBytes(port))} }
 
+func sourcePortIs(port uint16) expressions {
+	const offset, size = 0, 2
+	return expressions{load(expr.PayloadBaseTransportHeader, offset, size), equals(portBytes(port))}
+}
+
 func portIsNoneOf(ports ...uint16) expressions {
 	all := expressions{destinationPort()}
 	for _, port := range ports {

@@ -103,6 +103,9 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 	if unchanged {
 		k.onRepair("the nftables table")
 	}
+	if err := forgetStaleUDP(vips); err != nil {
+		k.log.Warn("UDP flows from before the present rules may go unanswered until they have been idle for two minutes", zap.Error(err))
+	}
 	return nil
 }
 
@@ -118,7 +121,7 @@ func (k *Keeper) lookForNAT(vips []VIP) error {
 		if err != nil {
 			return err
 		}
-		if found {
+		if found || steersUDP(f.among(vips)) {
 			k.withNAT = append(k.withNAT, f)
 		}
 	}
@@ -149,13 +152,18 @@ func (k *Keeper) consequence(vips []VIP, err error) error {
 	switch {
 	case err != nil && slices.ContainsFunc(vips, func(vip VIP) bool { return vip.DropOtherPorts }):
 		return fmt.Errorf("`otherPorts: drop` is not in force: %s: %w", modules, err)
+	case err != nil && steersUDP(vips):
+		return fmt.Errorf("a UDP backend that is not bound to the VIP may get no datagrams, or reply from another address: %s: %w", modules, err)
+	case slices.ContainsFunc(vips, func(vip VIP) bool { return steersUDP([]VIP{vip}) && vip.isFilteredEarly() }):
+		return errors.New("a UDP backend may get no datagrams, or reply from another address, because the VIP's interface is a bridge " +
+			"under br_netfilter: have it listen on the VIP itself, at the service's port")
 	case len(needDNAT) == 0:
 		return nil
 	case err != nil:
 		return fmt.Errorf("%s: %s: %w", relayed, modules, err)
 	case !loader.AsksConntrack():
 		return errors.New(relayed + ": " + ConntrackRemedy)
-	case slices.ContainsFunc(needDNAT, func(vip VIP) bool { return vip.OnBridge && familyOf(vip.Address).filtersBridges() }):
+	case slices.ContainsFunc(needDNAT, VIP.isFilteredEarly):
 		return errors.New(relayed + ", because the VIP's interface is a bridge under br_netfilter: have the backend listen on the service's port of all addresses")
 	default:
 		return nil
@@ -163,3 +171,8 @@ func (k *Keeper) consequence(vips []VIP, err error) error {
 }
 
 func steers(vips []VIP) bool { return len(forEach(vips, steerRules)) > 0 }
+
+func steersUDP(vips []VIP) bool { return len(forEach(vips, udpSteerRules)) > 0 }
+
+// isFilteredEarly reports whether netfilter has chosen a connection's translation before the dataplane sees it.
+func (vip VIP) isFilteredEarly() bool { return vip.OnBridge && familyOf(vip.Address).filtersBridges() }

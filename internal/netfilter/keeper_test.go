@@ -6,13 +6,15 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func TestAMissingTableIsAProblemOnlyWhereTheConfigNeedsIt(t *testing.T) {
-	plain := VIP{Address: netip.MustParseAddr("10.0.0.10"), Services: []Service{{Port: 443}}}
+	plain := VIP{Address: netip.MustParseAddr("10.0.0.10"), Services: []Service{{Port: table.PortID{Number: 443}}}}
 	guarded, steered := plain, plain
 	guarded.DropOtherPorts = true
-	steered.Services = []Service{{Port: 443, SteerTo: netip.MustParseAddrPort("10.0.0.11:6443")}}
+	steered.Services = []Service{{Port: table.PortID{Number: 443}, SteerTo: netip.MustParseAddrPort("10.0.0.11:6443")}}
 
 	for _, c := range []struct {
 		vip     VIP

@@ -13,6 +13,7 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/frame"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // ChallengePriority is the socket priority of the challenges that the agent sends on purpose. Only a
@@ -29,12 +30,14 @@ type VIP struct {
 	Services []Service
 }
 
-// A Service is one TCP port of a VIP.
+// A Service is one port of a VIP.
 type Service struct {
-	Port uint16
+	Port table.PortID
 	// SteerTo is the listener that gets its connections, if that has another port or address.
 	SteerTo netip.AddrPort
 }
+
+func (s Service) translatesUDP() bool { return s.Port.Protocol == table.UDP && s.SteerTo.IsValid() }
 
 const tableName = "xdplb"
 
@@ -82,7 +85,7 @@ func newRule(comment string, parts ...expressions) rule {
 }
 
 // chainsFor returns all of them. A NAT chain makes the host track every connection and undo the
-// dataplane's steering, so there is one only in the families where that happens anyway.
+// dataplane's steering, so there is one only in the families where that happens anyway, or where UDP needs it.
 func chainsFor(vips []VIP, translated []*family) []chain {
 	if len(vips) == 0 {
 		return nil
@@ -92,12 +95,19 @@ func chainsFor(vips []VIP, translated []*family) []chain {
 		{unownedChain, forEach(vips, unownedRules)},
 		{outgoingChain, append(forEach(vips, resetRules), challengeRule())},
 		{testedChain, testedRules()},
+		{receivedChain, receivedRules()},
 	}
 	if rules := forEach(vips, guardRules); len(rules) > 0 {
 		chains = append(chains, chain{guardChain, rules})
 	}
-	for _, f := range translated {
-		chains = append(chains, chain{f.steerChain(), forEach(f.among(vips), steerRules)})
+	for _, f := range []*family{ipv4, ipv6} {
+		rules, withTCP := forEach(f.among(vips), udpSteerRules), slices.Contains(translated, f)
+		if withTCP {
+			rules = append(rules, forEach(f.among(vips), steerRules)...)
+		}
+		if withTCP || len(rules) > 0 {
+			chains = append(chains, chain{f.steerChain(), rules})
+		}
 	}
 	return chains
 }
@@ -136,30 +146,36 @@ func guardRules(vip VIP) []rule {
 	if !vip.DropOtherPorts {
 		return nil
 	}
-	var ports []uint16
+	ports := map[table.Protocol][]uint16{table.UDP: {config.EchoPort}}
 	for _, service := range vip.Services {
-		ports = append(ports, service.Port)
+		protocol := service.Port.Protocol
+		ports[protocol] = append(ports[protocol], service.Port.Number)
 		// The connect hook sends pods to a listener that is bound to the VIP.
 		if service.SteerTo.Addr() == vip.Address {
-			ports = append(ports, service.SteerTo.Port())
+			ports[protocol] = append(ports[protocol], service.SteerTo.Port())
 		}
 	}
 	fromOutside := slices.Concat(inFamilyOf(vip.Address), to(vip.Address), notFromLoopback())
 	return []rule{
 		newRule(fmt.Sprintf("TCP ports of %s that are no service's", vip.Address),
-			fromOutside, protocolIs(unix.IPPROTO_TCP), portIsNoneOf(ports...), countAndDrop()),
-		newRule(fmt.Sprintf("UDP ports of %s", vip.Address),
-			fromOutside, protocolIs(unix.IPPROTO_UDP), portIsNoneOf(config.EchoPort), countAndDrop()),
+			fromOutside, protocolIs(unix.IPPROTO_TCP), portIsNoneOf(ports[table.TCP]...), countAndDrop()),
+		newRule(fmt.Sprintf("UDP ports of %s that are no service's", vip.Address),
+			fromOutside, protocolIs(unix.IPPROTO_UDP), portIsNoneOf(ports[table.UDP]...), countAndDrop()),
 	}
 }
 
 // steerRules take only the SYNs that the dataplane has kept for this node. Under br_netfilter they
 // would otherwise come first, and keep every connection here.
-func steerRules(vip VIP) (rules []rule) {
+func steerRules(vip VIP) []rule { return steerRulesFor(vip, table.TCP, unix.IPPROTO_TCP) }
+
+// udpSteerRules also give the replies the VIP for their source, which few servers would do by themselves.
+func udpSteerRules(vip VIP) []rule { return steerRulesFor(vip, table.UDP, unix.IPPROTO_UDP) }
+
+func steerRulesFor(vip VIP, protocol table.Protocol, number byte) (rules []rule) {
 	for _, service := range vip.Services {
-		if service.SteerTo.IsValid() {
-			rules = append(rules, newRule(fmt.Sprintf("%s to %s", netip.AddrPortFrom(vip.Address, service.Port), service.SteerTo),
-				priorityIs(loader.SteeredPriority), to(vip.Address), protocolIs(unix.IPPROTO_TCP), portIs(service.Port), translateTo(service.SteerTo)))
+		if service.SteerTo.IsValid() && service.Port.Protocol == protocol {
+			rules = append(rules, newRule(fmt.Sprintf("%s to %s", service.Port.On(vip.Address), service.SteerTo),
+				priorityIs(loader.SteeredPriority), to(vip.Address), protocolIs(number), portIs(service.Port.Number), translateTo(service.SteerTo)))
 		}
 	}
 	return rules

@@ -35,11 +35,11 @@ type Balancer struct {
 	closer      closer
 	closed      map[balance.Target]int
 	failure     error
-	bounds      map[netip.AddrPort]*balance.Bound
+	bounds      map[table.ServiceID]*balance.Bound
 	grantedAt   time.Time
 	avoiding    []balance.Target
 	passing     []netip.AddrPort
-	skewedSince map[netip.AddrPort]time.Time
+	skewedSince map[table.ServiceID]time.Time
 	sent        balance.Notice
 
 	latest atomic.Pointer[balancerResult]
@@ -104,7 +104,7 @@ func hasOrders(notices []balance.Notice) bool {
 
 func (b *Balancer) turn(ctx context.Context, state *agent.State) {
 	before := b.ownNotice(state)
-	b.note(before, state.Reports)
+	b.note(before, state.Reports) // Its orders may be for this node itself.
 	if release := slices.ContainsFunc(before.Orders, func(o balance.Order) bool { return o.Release }); release != state.Releasing {
 		b.Board.Post(func(facts *agent.Facts) { facts.Releasing = release })
 	}
@@ -136,7 +136,7 @@ func (b *Balancer) ownNotice(state *agent.State) balance.Notice {
 		notice.Failure = failure.Error()
 	}
 	for _, target := range b.avoiding {
-		if vip, _ := state.Plan.Table.VIP(target.Service.Addr()); passesOver(vip, target.Service.Port()) {
+		if vip, _ := state.Plan.Table.VIP(target.Service.VIP); passesOver(vip, target.Service.Port) {
 			notice.Avoiding = append(notice.Avoiding, target)
 		}
 	}
@@ -151,14 +151,14 @@ func (b *Balancer) ownNotice(state *agent.State) balance.Notice {
 }
 
 // passesOver is true too where this node forwards nothing for the service, and so has nothing to pass over.
-func passesOver(vip table.VIP, port uint16) bool {
-	service, forwarded := vip.Service(port)
+func passesOver(vip table.VIP, port table.PortID) bool {
+	service, forwarded := vip.ServiceOn(port)
 	return service.Passing || !forwarded
 }
 
 func (b *Balancer) counts(state *agent.State) map[balance.Target]*balance.Count {
 	counts := map[balance.Target]*balance.Count{}
-	countOf := func(service netip.AddrPort, backend table.MemberID) *balance.Count {
+	countOf := func(service table.ServiceID, backend table.MemberID) *balance.Count {
 		target := balance.Target{Service: service, Backend: backend}
 		counts[target] = cmp.Or(counts[target], new(balance.Count))
 		return counts[target]
@@ -169,10 +169,13 @@ func (b *Balancer) counts(state *agent.State) map[balance.Target]*balance.Count 
 		if leg.Through.IsValid() {
 			backend = backendAt(leg.Through, leg.Service.Addr(), state)
 		}
-		countOf(leg.Service, backend).Open += open
+		countOf(table.TCP.At(leg.Service), backend).Open += open
 	}
 	for service, own := range census.OwnClients {
-		countOf(service, state.ID).Own = own
+		countOf(table.TCP.At(service), state.ID).Own = own
+	}
+	for service, flows := range census.UDPFlows {
+		countOf(table.UDP.At(service), state.ID).Open = flows.Open
 	}
 	for target, closed := range b.closed {
 		countOf(target.Service, target.Backend).Closed = closed
@@ -192,10 +195,13 @@ func backendAt(address, vip netip.Addr, state *agent.State) table.MemberID {
 func (b *Balancer) carryOut(ctx context.Context, closing balance.Closing, state *agent.State) {
 	var closed int
 	var err error
-	if closing.Backend == state.ID {
+	switch {
+	case closing.Service.IsUDP():
+		closed, err = b.Tables.ForgetUDPFlows(closing.Service.AddrPort(), closing.Count)
+	case closing.Backend == state.ID:
 		closed, err = b.closer.closeSockets(closing, state.Backends.Census.Translated > 0)
-	} else {
-		vip, _ := state.Plan.Table.VIP(closing.Service.Addr())
+	default:
+		vip, _ := state.Plan.Table.VIP(closing.Service.VIP)
 		station, _ := vip.Station(closing.Backend)
 		closed, err = b.closer.closeFlows(ctx, closing, cmp.Or(station.Address, closing.Backend.Addr))
 	}
@@ -214,7 +220,7 @@ func (b *Balancer) grantPasses(state *agent.State, loads []balance.Load, avoided
 	}
 	var passing []netip.AddrPort
 	var errs []error
-	bounds := map[netip.AddrPort]*balance.Bound{}
+	bounds := map[table.ServiceID]*balance.Bound{}
 	for _, load := range loads {
 		passes := balance.Passes{}
 		for _, target := range avoided {
@@ -223,15 +229,15 @@ func (b *Balancer) grantPasses(state *agent.State, loads []balance.Load, avoided
 			}
 		}
 		if len(passes) == 0 && balancesByLoad(state.Settings.Config, load.Service) {
-			view := state.Views[slices.IndexFunc(state.Views, func(v plan.VIPView) bool { return v.Address == load.Service.Addr() })]
+			view := state.Views[slices.IndexFunc(state.Views, func(v plan.VIPView) bool { return v.Address == load.Service.VIP })]
 			bounds[load.Service] = cmp.Or(b.bounds[load.Service], new(balance.Bound))
 			passes = bounds[load.Service].Grant(load, balance.Forwarders(view))
 		}
 		if len(passes) > 0 || bounds[load.Service] != nil {
-			passing = append(passing, load.Service)
+			passing = append(passing, load.Service.AddrPort())
 		}
-		if slices.Contains(passing, load.Service) || slices.Contains(b.passing, load.Service) {
-			errs = append(errs, b.Tables.SetPasses(load.Service, passes))
+		if slices.Contains(passing, load.Service.AddrPort()) || slices.Contains(b.passing, load.Service.AddrPort()) {
+			errs = append(errs, b.Tables.SetPasses(load.Service.AddrPort(), passes))
 		}
 	}
 	if !slices.Equal(passing, b.passing) {
@@ -245,14 +251,14 @@ func (b *Balancer) grantPasses(state *agent.State, loads []balance.Load, avoided
 	return nil
 }
 
-func balancesByLoad(cfg config.Config, service netip.AddrPort) bool {
+func balancesByLoad(cfg config.Config, service table.ServiceID) bool {
 	return slices.ContainsFunc(cfg.VIPs, func(vip config.VIP) bool {
-		return vip.Address == service.Addr() && slices.ContainsFunc(vip.Services, func(s config.Service) bool { return s.Port == service.Port() && s.ByLoad })
+		return vip.Address == service.VIP && slices.ContainsFunc(vip.Services, func(s config.Service) bool { return s.PortID() == service.Port && s.ByLoad })
 	})
 }
 
 func (b *Balancer) noteSkew(loads []balance.Load) {
-	since := map[netip.AddrPort]time.Time{}
+	since := map[table.ServiceID]time.Time{}
 	for i, load := range loads {
 		if load.Skewed() {
 			since[load.Service] = cmp.Or(b.skewedSince[load.Service], time.Now())

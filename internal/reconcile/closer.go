@@ -7,8 +7,6 @@ import (
 	"net/netip"
 	"sync"
 
-	"github.com/xdplb/xdplb/control/cluster"
-	"github.com/xdplb/xdplb/control/orphans"
 	"github.com/xdplb/xdplb/control/sockets"
 	"github.com/xdplb/xdplb/internal/balance"
 	"github.com/xdplb/xdplb/internal/netfilter"
@@ -36,9 +34,9 @@ func someOf[T any](all []T, count int) []T {
 
 // closeSockets aborts some of this node's own backend's, which resets their clients.
 func (c *closer) closeSockets(closing balance.Closing, translated bool) (closed int, err error) {
-	vips := []netip.Addr{closing.Service.Addr()}
+	vips := []netip.Addr{closing.Service.VIP}
 	wanted := func(service, client netip.AddrPort) bool {
-		return service == closing.Service && (closing.WithOwn || client.Addr() != service.Addr())
+		return service == closing.Service.AddrPort() && (closing.WithOwn || client.Addr() != service.Addr())
 	}
 
 	var found []sockets.Connection
@@ -72,20 +70,13 @@ func (c *closer) closeSockets(closing balance.Closing, translated bool) (closed 
 
 // closeFlows forgets some of those under NAT, and has their clients find that out.
 func (c *closer) closeFlows(ctx context.Context, closing balance.Closing, backend netip.Addr) (closed int, err error) {
-	list := &cluster.ConnectionList{VIP: closing.Service.Addr()}
 	// A hash table's order is as good as chance.
-	err = c.Tables.SweepFlows(func(flow loader.Flow) (keep bool) {
-		if closed == closing.Count || flow.State != loader.FlowOpen || flow.Service != closing.Service || flow.Backend.Addr() != backend {
-			return true
+	err = c.endFlows(ctx, &c.challenges, func(flow loader.Flow) bool {
+		ends := closed < closing.Count && flow.State == loader.FlowOpen && flow.Service == closing.Service.AddrPort() && flow.Backend.Addr() == backend
+		if ends {
+			closed++
 		}
-		closed++
-		list.Add(flow.Service.Port(), flow.Client)
-		return false
-	})
-	c.challenges.Go(func() {
-		if _, err := orphans.Challenge(ctx, list); err != nil {
-			c.logChallenged(ctx, list.VIP, 0, err)
-		}
+		return ends
 	})
 	return closed, err
 }

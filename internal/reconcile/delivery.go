@@ -71,13 +71,15 @@ func planDelivery(t table.Table, own plan.Report) (vips []netfilter.VIP, routes 
 	for _, vip := range t.VIPs {
 		filtered := netfilter.VIP{Address: vip.Address, DropOtherPorts: vip.DropOtherPorts}
 		for _, service := range vip.Services {
-			dialled := netip.AddrPortFrom(vip.Address, service.Port)
-			local := localBackend(service, reportOn(own, dialled))
-			routes[dialled] = relayRoute(vip, service, local)
+			id, steerTo := service.PortID().On(vip.Address), service.Target
+			if !id.IsUDP() {
+				local := localBackend(service, reportOn(own, id))
+				routes[id.AddrPort()], steerTo = relayRoute(vip, service, local), local.address
+			}
 
-			entry := netfilter.Service{Port: service.Port}
-			if service.Target != dialled && !service.Redirected {
-				entry.SteerTo = local.address
+			entry := netfilter.Service{Port: id.Port}
+			if service.Target != id.AddrPort() && !service.Redirected {
+				entry.SteerTo = steerTo
 			}
 			filtered.Services = append(filtered.Services, entry)
 		}
@@ -100,10 +102,10 @@ func localBackend(service table.Service, report plan.ServiceReport) ownBackend {
 	}
 }
 
-func reportOn(own plan.Report, dialled netip.AddrPort) plan.ServiceReport {
+func reportOn(own plan.Report, id table.ServiceID) plan.ServiceReport {
 	for _, vip := range own.VIPs {
 		for _, service := range vip.Services {
-			if netip.AddrPortFrom(vip.VIP, service.Port) == dialled {
+			if service.PortID().On(vip.VIP) == id {
 				return service
 			}
 		}
@@ -116,7 +118,7 @@ func relayRoute(vip table.VIP, service table.Service, local ownBackend) relay.Ro
 	dialled := netip.AddrPortFrom(vip.Address, service.Port)
 	elsewhere := service.Target != dialled
 	switch {
-	case elsewhere && slices.ContainsFunc(vip.Services, func(other table.Service) bool { return other.Target == dialled }):
+	case elsewhere && slices.ContainsFunc(vip.Services, func(other table.Service) bool { return other.Target == dialled && other.Protocol == table.TCP }):
 		return relay.Route{} // Another service's backend listens there, and that one's local clients come this way.
 	case !service.Accepting && len(service.Peers) > 0:
 		return relay.Route{Divert: true, Backends: service.Peers}

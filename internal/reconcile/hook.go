@@ -31,16 +31,18 @@ func (p *Pins) Ensure() error {
 
 // A ConnectHook keeps the pins, and the hook that steers this node's own clients.
 type ConnectHook struct {
-	*worker[struct{}]
+	*worker[bool]
 	Node
-	attached bool // by this agent, at least once
+	// attached and steersDatagrams say that this agent has attached each part at least once. The second then stays,
+	// for the sockets that it has steered.
+	attached, steersDatagrams bool
 }
 
 // NewConnectHook returns a reconciler that inspects both at intervals.
 func NewConnectHook(node Node) *ConnectHook {
 	h := &ConnectHook{Node: node}
-	always := func(*agent.State) (struct{}, bool) { return struct{}{}, true }
-	h.worker = newWorker("connect hook", inspectionInterval, always, func(struct{}) error {
+	servesUDP := func(state *agent.State) (bool, bool) { return state.Plan.Table.ServesUDP(), true }
+	h.worker = newWorker("connect hook", inspectionInterval, servesUDP, func(bool) error {
 		pinErr := h.Pins.Ensure()
 		if err := h.Attach(); err != nil {
 			return errors.Join(pinErr, fmt.Errorf("this node's own clients reach a VIP only while its own backend listens on that port, because %w", err))
@@ -57,9 +59,17 @@ func (h *ConnectHook) Attach() error {
 		return err
 	}
 	changed, err := h.Tables.AttachConnectHook(cgroup)
-	if changed && h.attached {
+	h.note(changed, &h.attached)
+	if err == nil && (h.steersDatagrams || h.Tables.Table().ServesUDP()) {
+		changed, err = h.Tables.AttachDatagramHook(cgroup)
+		h.note(changed, &h.steersDatagrams)
+	}
+	return err
+}
+
+func (h *ConnectHook) note(changed bool, wasAttached *bool) {
+	if changed && *wasAttached {
 		h.Journal.Repaired("the connect hook")
 	}
-	h.attached = h.attached || changed
-	return err
+	*wasAttached = *wasAttached || changed
 }

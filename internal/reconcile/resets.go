@@ -47,7 +47,7 @@ func (r *Resets) Follow(state *agent.State) {
 	for _, death := range state.Plan.Deaths {
 		if len(death.Targets) > 0 {
 			r.running.Go(func() { r.closeSteered(death.Targets) })
-			r.running.Go(func() { r.endFlows(death.Targets) })
+			r.running.Go(func() { r.endFlowsTo(death.Targets) })
 		}
 	}
 }
@@ -65,10 +65,18 @@ func (r *Resets) closeSteered(dead []netip.AddrPort) {
 	}
 }
 
-func (r *Resets) endFlows(dead []netip.AddrPort) {
+func (r *Resets) endFlowsTo(dead []netip.AddrPort) {
+	err := r.endFlows(r.ctx, &r.running, func(flow loader.Flow) bool { return slices.Contains(dead, flow.Backend) })
+	if err != nil {
+		r.Log.Warn("flows to a dead backend were not all ended", zap.Error(err))
+	}
+}
+
+// endFlows forgets some of those under NAT, and starts the challenges by which their clients find that out.
+func (n Node) endFlows(ctx context.Context, challenges *sync.WaitGroup, ends func(loader.Flow) bool) error {
 	lists := map[netip.Addr]*cluster.ConnectionList{}
-	err := r.Tables.SweepFlows(func(flow loader.Flow) (keep bool) {
-		if !slices.Contains(dead, flow.Backend) {
+	err := n.Tables.SweepFlows(func(flow loader.Flow) (keep bool) {
+		if !ends(flow) {
 			return true
 		}
 		vip := flow.Service.Addr()
@@ -80,15 +88,13 @@ func (r *Resets) endFlows(dead []netip.AddrPort) {
 		}
 		return false
 	})
-	if err != nil {
-		r.Log.Warn("flows to a dead backend were not all ended", zap.Error(err))
-	}
 	for vip, list := range lists {
-		r.running.Go(func() {
-			count, err := orphans.Challenge(r.ctx, list)
-			r.logChallenged(r.ctx, vip, count, err)
+		challenges.Go(func() {
+			count, err := orphans.Challenge(ctx, list)
+			n.logChallenged(ctx, vip, count, err)
 		})
 	}
+	return err
 }
 
 func (n Node) logChallenged(ctx context.Context, vip netip.Addr, count int, err error) {

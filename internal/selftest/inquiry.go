@@ -162,7 +162,7 @@ func (q *inquiry) routeControl() plan.Probe {
 	case q.clients == plan.ClientsLocal:
 		return q.suspects[0]
 	default:
-		return q.probeFrom(table.FarawayLike(q.test.Service.Addr()))
+		return q.probeFrom(table.FarawayLike(q.test.Service.VIP))
 	}
 }
 
@@ -231,7 +231,7 @@ func (q *inquiry) judgeRoute(found outcomes) plan.Fault {
 
 func (q *inquiry) faultOf(example plan.Probe, result outcome) plan.Fault {
 	return plan.Fault{
-		Port: q.test.Service.Port(), Clients: q.clients, Source: example.From,
+		Port: q.test.Service.Port.Number, Clients: q.clients, Source: example.From,
 		Obstacle: result.obstacle, Route: result.route, Proven: q.isProven(),
 	}
 }

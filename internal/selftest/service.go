@@ -8,6 +8,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // A service is the history of one backend's tests. In each look it is asked to open, for its controls, and to conclude.
@@ -35,7 +36,7 @@ func newService() *service {
 func (s *service) open(now time.Time, sightings []loader.Sighting) (probes []plan.Probe) {
 	seen := map[*inquiry][]loader.Sighting{}
 	for _, sighting := range sightings {
-		if sighting.Service == s.test.Service && !s.isForged(sighting.Client) {
+		if table.TCP.At(sighting.Service) == s.test.Service && !s.isForged(sighting.Client) {
 			q := s.inquiryInto(sighting.Client)
 			seen[q] = append(seen[q], sighting)
 		}
@@ -61,8 +62,8 @@ func (s *service) inquiryInto(client netip.Addr) *inquiry {
 // node would fail to answer one from its own address, or from a network behind it.
 func (s *service) isForged(client netip.Addr) bool {
 	behindThisNode := slices.ContainsFunc(s.network, func(i host.Interface) bool { return !i.Physical() && i.InAddressPrefix(client) })
-	ownAddress := s.network.Has(client) || client == s.test.Service.Addr()
-	otherFamily := client.Is4() != s.test.Service.Addr().Is4() // An IPv6 packet from ::ffff:a.b.c.d.
+	ownAddress := s.network.Has(client) || client == s.test.Service.VIP
+	otherFamily := client.Is4() != s.test.Service.VIP.Is4() // An IPv6 packet from ::ffff:a.b.c.d.
 	return !client.IsGlobalUnicast() || otherFamily || ownAddress || behindThisNode && !s.site.Interface.OnLink(client)
 }
 
@@ -105,7 +106,7 @@ func (s *service) conclude(now time.Time, found outcomes) {
 	}
 	first := found[s.test.Members[0]]
 	s.membersFault = plan.Fault{
-		Port: s.test.Service.Port(), Clients: plan.ClientsMembers, Obstacle: first.obstacle, Route: first.route,
+		Port: s.test.Service.Port.Number, Protocol: s.test.Service.Port.Protocol, Clients: plan.ClientsMembers, Obstacle: first.obstacle, Route: first.route,
 		ServesOthers: s.membersFault.ServesOthers || found.countAnswered(s.knownClients()) > 0,
 	}
 }

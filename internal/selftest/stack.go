@@ -95,7 +95,7 @@ func (h *hostStack) confirm(ctx context.Context, probes map[plan.Probe]host.Site
 	for probe := range probes {
 		switch {
 		case found[probe].obstacle != plan.ObstacleFirewall:
-		case !host.HasRoute(probe.To.Addr(), probe.From):
+		case !host.HasRoute(probe.To.VIP, probe.From):
 			found[probe] = outcome{obstacle: plan.ObstacleNoRoute}
 		case after != before:
 			return errors.New("a listener's queue is full, as in a flood")
@@ -104,18 +104,20 @@ func (h *hostStack) confirm(ctx context.Context, probes map[plan.Probe]host.Site
 	return h.answers.Verify()
 }
 
-// attempt sends each probe's SYN, and then the reset that frees what the stack and conntrack keep for it.
+// attempt sends each probe. A SYN is followed by the reset that frees what the stack and conntrack keep for it.
 func (h *hostStack) attempt(ctx context.Context, probes map[plan.Probe]host.Site, wait time.Duration, found outcomes) (err error) {
 	ids := make(map[plan.Probe]netfilter.TestID, len(probes))
 	defer func() {
 		for probe, id := range ids {
-			err = errors.Join(err, h.inject(probes[probe], probe, frame.RST, id.Acknowledgement()))
+			if !probe.To.IsUDP() {
+				err = errors.Join(err, h.inject(probes[probe], probe, segmentOf(probe, frame.RST, id.Acknowledgement())))
+			}
 		}
 	}()
 	for probe, site := range probes {
 		h.lastID++
 		ids[probe] = h.lastID
-		if err := h.inject(site, probe, frame.SYN, h.lastID.Acknowledgement()-1); err != nil {
+		if err := h.inject(site, probe, opening(probe, h.lastID)); err != nil {
 			return err
 		}
 	}
@@ -140,15 +142,25 @@ func (h *hostStack) attempt(ctx context.Context, probes map[plan.Probe]host.Site
 	return nil
 }
 
-// inject gives the segment a try's TTL, which also keeps it off the dataplane's shortcut.
-func (h *hostStack) inject(site host.Site, probe plan.Probe, flags frame.TCPFlags, sequence uint32) error {
-	segment := frame.NumberedTCP(netip.AddrPortFrom(probe.From, loader.SelfTestPort), probe.To, flags, frame.FirstTry, sequence)
-	return h.injector.Inject(site.Link.Index, frame.Ethernet(site.Link.MAC, site.Link.MAC, frame.TypeOf(probe.From), segment))
+func opening(probe plan.Probe, id netfilter.TestID) []byte {
+	if probe.To.IsUDP() {
+		return frame.UDP(netip.AddrPortFrom(probe.From, loader.SelfTestPort), probe.To.AddrPort(), id.Payload())
+	}
+	return segmentOf(probe, frame.SYN, id.Acknowledgement()-1)
+}
+
+// segmentOf has a try's TTL, which keeps it off the dataplane's shortcut.
+func segmentOf(probe plan.Probe, flags frame.TCPFlags, sequence uint32) []byte {
+	return frame.NumberedTCP(netip.AddrPortFrom(probe.From, loader.SelfTestPort), probe.To.AddrPort(), flags, frame.FirstTry, sequence)
+}
+
+func (h *hostStack) inject(site host.Site, probe plan.Probe, packet []byte) error {
+	return h.injector.Inject(site.Link.Index, frame.Ethernet(site.Link.MAC, site.Link.MAC, frame.TypeOf(probe.From), packet))
 }
 
 func outcomeOf(exit netfilter.Exit, probe plan.Probe, site host.Site) outcome {
 	switch {
-	case exit.NextHop == probe.From && exit.Interface == site.Interface.Name:
+	case probe.To.IsUDP(), exit.NextHop == probe.From && exit.Interface == site.Interface.Name:
 		return outcome{route: routeOnLink}
 	case exit.NextHop == probe.From:
 		return outcome{route: plan.Route("out of " + exit.Interface)}

@@ -106,7 +106,7 @@ func (m *master) keepTable() {
 }
 
 func (m *master) put(from netip.Addr) (result outcome, err error) {
-	probe := plan.Probe{From: from, To: m.service}
+	probe := plan.Probe{From: from, To: table.TCP.At(m.service)}
 	err = m.Do(func() error {
 		found, err := m.stack.put(m.t.Context(), map[plan.Probe]host.Site{probe: m.site})
 		result = found[probe]

@@ -6,7 +6,6 @@ package selftest
 import (
 	"context"
 	"maps"
-	"net/netip"
 	"reflect"
 	"slices"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -37,7 +37,7 @@ type Targets struct {
 }
 
 // Results has one for each service that has been tested. It is never modified.
-type Results = map[netip.AddrPort]plan.SelfTestResult
+type Results = map[table.ServiceID]plan.SelfTestResult
 
 // An outcome is what became of a probe.
 type outcome struct {
@@ -66,7 +66,7 @@ type Tester struct {
 
 	log      *zap.Logger
 	stack    stack
-	services map[netip.AddrPort]*service
+	services map[table.ServiceID]*service
 	last     Results
 }
 
@@ -151,9 +151,9 @@ func (t *Tester) look(ctx context.Context, now time.Time, targets Targets) (Resu
 
 // follow starts and forgets services.
 func (t *Tester) follow(targets Targets) {
-	services := make(map[netip.AddrPort]*service, len(targets.Tests))
+	services := make(map[table.ServiceID]*service, len(targets.Tests))
 	for _, test := range targets.Tests {
-		site, located := targets.Sites[test.Service.Addr()]
+		site, located := targets.Sites[test.Service.VIP]
 		if !located {
 			continue
 		}

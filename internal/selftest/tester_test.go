@@ -96,7 +96,7 @@ func withRig(t *testing.T, test func(*rig)) {
 		r := &rig{t: t, logs: logs, tester: New(nil, zap.New(core))}
 		r.fakeStack = &fakeStack{sightings: map[netip.Addr]loader.Sighting{}, gateway: "via 10.0.0.1"}
 		r.tester.stack = r.fakeStack
-		r.test = plan.SelfTest{Service: api, ListenerPort: api.Port(), Members: []plan.Probe{{From: member, To: api}, {From: otherMember, To: api}}}
+		r.test = plan.SelfTest{Service: table.TCP.At(api), ListenerPort: api.Port(), Members: []plan.Probe{{From: member, To: table.TCP.At(api)}, {From: otherMember, To: table.TCP.At(api)}}}
 
 		r.Lock()
 		defer r.Unlock()
@@ -147,7 +147,7 @@ func (r *rig) expect(want ...plan.Fault) {
 	for i := range want {
 		want[i].Port = api.Port()
 	}
-	if result, tested := r.results[api]; !tested || !slices.Equal(result.Faults, want) {
+	if result, tested := r.results[table.TCP.At(api)]; !tested || !slices.Equal(result.Faults, want) {
 		r.t.Fatalf("tested: %t, with the faults %#v, want %#v", tested, result.Faults, want)
 	}
 }
@@ -314,10 +314,10 @@ func TestAnotherMembersQuestionIsAnsweredAtOnce(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.complete(far)
 		r.shut = []netip.Addr{otherNear}
-		r.test.Asked = []plan.Probe{{From: far.Next(), To: api}, {From: near, To: api}, {From: otherNear, To: api}}
+		r.test.Asked = []plan.Probe{{From: far.Next(), To: table.TCP.At(api)}, {From: near, To: table.TCP.At(api)}, {From: otherNear, To: table.TCP.At(api)}}
 		r.follow()
 		want := map[plan.Probe]plan.Response{r.test.Asked[0]: {Route: r.gateway, Proven: true}, r.test.Asked[1]: {Route: routeOnLink}}
-		if got := r.results[api].Answered; !maps.Equal(got, want) {
+		if got := r.results[table.TCP.At(api)].Answered; !maps.Equal(got, want) {
 			t.Errorf("the answers are %v, want %v", got, want)
 		}
 	})

@@ -119,8 +119,8 @@ func (p *process) resolve(peers []config.Peer) []*machine {
 	return those(p.world.machines, func(m *machine) bool { return slices.Contains(peers, config.Peer{Name: m.name}) })
 }
 
-func (p *process) listings() map[netip.AddrPort]plan.Listing {
-	listings := map[netip.AddrPort]plan.Listing{}
+func (p *process) listings() map[table.ServiceID]plan.Listing {
+	listings := map[table.ServiceID]plan.Listing{}
 	for _, entry := range p.settings().VIPs {
 		for _, service := range entry.Services {
 			names := service.Backends
@@ -135,7 +135,7 @@ func (p *process) listings() map[netip.AddrPort]plan.Listing {
 					listing.Addresses = append(listing.Addresses, m.address)
 				}
 			}
-			listings[netip.AddrPortFrom(entry.Address, service.Port)] = listing
+			listings[service.PortID().On(entry.Address)] = listing
 		}
 	}
 	return listings

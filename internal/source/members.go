@@ -136,7 +136,7 @@ func (m *Members) hearBeacon(from netip.Addr, vips []netip.Addr) {
 	}
 }
 
-// Beacon sends one from each of this node's addresses. They offer its Ready services in turn.
+// Beacon sends one from each of this node's addresses. They offer its Ready TCP services in turn.
 func (m *Members) Beacon() {
 	state := m.state.Load()
 	beacons := map[netip.Addr]*cluster.Beacon{}
@@ -161,7 +161,7 @@ func (m *Members) Beacon() {
 func offersAt(address netip.Addr, own plan.Report) (offers []cluster.Beacon) {
 	for _, vip := range own.VIPs {
 		for _, service := range vip.Services {
-			if service.Status == plan.StatusReady && service.Target.Addr() == address && !own.Stopping {
+			if service.Status == plan.StatusReady && service.Target.Addr() == address && !own.Stopping && service.Protocol == table.TCP {
 				offers = append(offers, cluster.Beacon{Offer: netip.AddrPortFrom(vip.VIP, service.Port), TargetPort: service.Target.Port()})
 			}
 		}

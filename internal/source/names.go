@@ -12,6 +12,7 @@ import (
 	"github.com/xdplb/xdplb/control/peers"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // Names follows the config's peers and backends, and their DNS names. It posts Facts.Resolved and Facts.Listings.
@@ -55,14 +56,14 @@ func (n *Names) Describe(status *admin.Status) {
 }
 
 // listings says whom each service's list means. Just after a reload, the resolved list may be the last config's.
-func listings(cfg config.Config, resolved peers.List, network host.Network) map[netip.AddrPort]plan.Listing {
-	all := map[netip.AddrPort]plan.Listing{}
+func listings(cfg config.Config, resolved peers.List, network host.Network) map[table.ServiceID]plan.Listing {
+	all := map[table.ServiceID]plan.Listing{}
 	for _, vip := range cfg.VIPs {
 		for _, service := range vip.Services {
-			key := netip.AddrPortFrom(vip.Address, service.Port)
+			key := service.PortID().On(vip.Address)
 			switch {
 			case len(service.Backends) > 0:
-				addresses, known := resolved.Backends[key]
+				addresses, known := resolved.Backends[key.AddrPort()]
 				named := slices.ContainsFunc(service.Backends, func(backend config.Peer) bool { return backend.Name != "" })
 				all[key] = listingOf(vip.Address, addresses, network, known && (resolved.Complete || !named))
 			case cfg.Role == config.RoleClient:

@@ -9,6 +9,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/peers"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func TestListings(t *testing.T) {
@@ -42,7 +43,7 @@ func TestListings(t *testing.T) {
 		},
 	} {
 		vip := config.VIP{Address: service.Addr(), Services: []config.Service{{Port: service.Port(), Backends: c.backends}}}
-		got := listings(config.Config{Role: c.role, VIPs: []config.VIP{vip}}, c.resolved, network)[service]
+		got := listings(config.Config{Role: c.role, VIPs: []config.VIP{vip}}, c.resolved, network)[table.TCP.At(service)]
 		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
 		}

@@ -3,7 +3,6 @@ package source
 import (
 	"context"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	"go.uber.org/zap"
@@ -52,7 +51,7 @@ func (*SelfTests) Describe(status *admin.Status) {
 			for _, backend := range service.Backends {
 				if fault := backend.Unreachable; fault != (plan.Fault{}) {
 					status.Warn(fmt.Errorf("%s on %s is unreachable, %s: %s; %s",
-						netip.AddrPortFrom(vip.Address, service.Port), backend.Member, fault.Consequence(), fault, fault.Remedy()))
+						service.PortID().On(vip.Address), backend.Member, fault.Consequence(), fault, fault.Remedy()))
 				}
 			}
 		}

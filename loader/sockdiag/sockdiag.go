@@ -1,4 +1,4 @@
-// Package sockdiag speaks sock_diag, the protocol by which the kernel lists and aborts TCP sockets.
+// Package sockdiag speaks sock_diag, the protocol by which the kernel lists and aborts sockets.
 package sockdiag
 
 import (
@@ -12,10 +12,17 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Namespace is a way to ask one network namespace. The zero value asks the caller's.
+// A Namespace is a way to ask one network namespace. The zero value asks the caller's about TCP.
 type Namespace struct {
 	sockets map[int]*nl.SocketHandle
+	udp     bool
 }
+
+// UDP returns a way to ask the same namespace about UDP. Such a socket is ESTABLISHED if connected, and otherwise CLOSE.
+func (n Namespace) UDP() Namespace { return Namespace{n.sockets, true} }
+
+// ErrNoUDP means that the kernel can't be asked about UDP.
+var ErrNoUDP = errors.New("this kernel can't list UDP sockets: load its udp_diag module (CONFIG_INET_UDP_DIAG)")
 
 // Open returns the namespace that is mounted at path, or fs.ErrNotExist. The caller must close it.
 func Open(path string) (Namespace, error) {
@@ -34,7 +41,7 @@ func Open(path string) (Namespace, error) {
 	if err != nil {
 		return Namespace{}, err
 	}
-	return Namespace{map[int]*nl.SocketHandle{unix.NETLINK_SOCK_DIAG: {Socket: socket}}}, nil
+	return Namespace{sockets: map[int]*nl.SocketHandle{unix.NETLINK_SOCK_DIAG: {Socket: socket}}}, nil
 }
 
 // Close undoes Open.
@@ -47,7 +54,11 @@ func (n Namespace) Close() {
 func (n Namespace) request(command, flags int, family, extensions uint8, wanted States, id []byte) *nl.NetlinkRequest {
 	request := nl.NewNetlinkRequest(command, flags)
 	request.Sockets = n.sockets
-	header := binary.NativeEndian.AppendUint32([]byte{family, unix.IPPROTO_TCP, extensions, 0}, uint32(wanted))
+	protocol := uint8(unix.IPPROTO_TCP)
+	if n.udp {
+		protocol = unix.IPPROTO_UDP
+	}
+	header := binary.NativeEndian.AppendUint32([]byte{family, protocol, extensions, 0}, uint32(wanted))
 	request.AddRawData(append(header, id...))
 	return request
 }
@@ -74,11 +85,14 @@ func (n Namespace) dump(extensions uint8, wanted States, visit func(Socket), opt
 			}
 			return true
 		})
+		if errors.Is(err, unix.ENOENT) && n.udp {
+			return ErrNoUDP
+		}
 		if errors.Is(err, unix.ENOENT) {
 			return errors.New("this kernel can't list TCP sockets: load its tcp_diag module (CONFIG_INET_TCP_DIAG)")
 		}
 		if err != nil {
-			return fmt.Errorf("list TCP sockets: %w", err)
+			return fmt.Errorf("list sockets: %w", err)
 		}
 	}
 	return nil

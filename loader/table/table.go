@@ -56,10 +56,11 @@ type Station struct {
 	BothWays bool
 }
 
-// A Service is one TCP port of a VIP.
+// A Service is one port of a VIP.
 type Service struct {
-	Name string
-	Port uint16
+	Name     string
+	Port     uint16
+	Protocol Protocol
 	// Target is where this node's own backend listens.
 	Target netip.AddrPort
 	// Redirected says that no socket is there: the host's netfilter takes the connections elsewhere.
@@ -80,6 +81,9 @@ type Service struct {
 	Peers []netip.AddrPort
 }
 
+// PortID names it among its VIP's.
+func (s Service) PortID() PortID { return PortID{s.Port, s.Protocol} }
+
 // A Backend is a member in a service's rows.
 type Backend struct {
 	Member MemberID
@@ -97,9 +101,11 @@ type Roles uint8
 const (
 	Ready    Roles = 1 << iota // a SYN's first pass
 	Fallback                   // a SYN's second pass, when no Ready backend took it
-	Live                       // any other packet's first pass
-	MayOwn                     // any other packet's second pass
+	Live                       // any other TCP packet's first pass
+	MayOwn                     // any other TCP packet's second pass
 	NAT                        // a SYN that stops here opens a flow, which then needs no walk
+	Sought                     // a UDP datagram's first pass, for the backend that has its flow
+	Taker                      // a UDP datagram's second pass, for one that listens
 )
 
 // State names the state that the roles stand for.
@@ -140,7 +146,7 @@ func (v VIP) equal(other VIP) bool {
 }
 
 func (s Service) equal(other Service) bool {
-	return s.Name == other.Name && s.Port == other.Port && s.Target == other.Target && s.Redirected == other.Redirected &&
+	return s.Name == other.Name && s.PortID() == other.PortID() && s.Target == other.Target && s.Redirected == other.Redirected &&
 		s.Accepting == other.Accepting && s.Patient == other.Patient && s.Translating == other.Translating && s.LocalFirst == other.LocalFirst &&
 		s.Passing == other.Passing && slices.Equal(s.Backends, other.Backends) && slices.Equal(s.Peers, other.Peers)
 }
@@ -155,10 +161,13 @@ func (t Table) VIP(address netip.Addr) (VIP, bool) {
 	return VIP{}, false
 }
 
-// Service returns the entry for a port.
-func (v VIP) Service(port uint16) (Service, bool) {
+// Service returns the entry for a TCP port.
+func (v VIP) Service(port uint16) (Service, bool) { return v.ServiceOn(PortID{Number: port}) }
+
+// ServiceOn returns the entry for a port.
+func (v VIP) ServiceOn(port PortID) (Service, bool) {
 	for _, service := range v.Services {
-		if service.Port == port {
+		if service.PortID() == port {
 			return service, true
 		}
 	}
