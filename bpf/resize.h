@@ -49,18 +49,47 @@ static __always_inline bool set_length(struct packet *packet, __u32 length)
 	return !error && reload(packet);
 }
 
-// The tunnel reads this much after the inner IP header, which a small UDP datagram or a last fragment lacks. The
-// receiver's stack cuts the padding off, as it does Ethernet's.
-enum { LEAST_WRAPPED_PAYLOAD = 12 };
+// A small UDP datagram or a last fragment is padded to these sizes. The receiver's stack cuts the padding off, as it
+// does Ethernet's.
+enum {
+	LEAST_WRAPPED_IPV4 = sizeof(struct ipv6hdr),	  // tc can't unwrap to less than the outer header's size.
+	LEAST_WRAPPED_IPV6 = sizeof(struct ipv6hdr) + 12, // The tunnel reads that far after the inner header.
+};
+
+// A driver need leave no room after a frame, so this moves it into the room before. As a global function, the verifier
+// checks it once.
+__noinline int pad_xdp(struct xdp_md *context, __u32 growth)
+{
+	enum { LONGEST = sizeof(struct ethernet) + LEAST_WRAPPED_IPV6 };
+
+	if (growth > LONGEST || bpf_xdp_adjust_head(context, -growth))
+		return false;
+
+	__u8 *frame = (void *)(long)context->data, *end = (void *)(long)context->data_end;
+	const __u8 *moved = frame + growth;
+	__u32 i = 0;
+	for (; i < LONGEST && moved + i + 1 <= end && frame + i + 1 <= end; i++)
+		frame[i] = moved[i];
+	for (; i < LONGEST && frame + i + 1 <= end; i++)
+		frame[i] = 0;
+	return true;
+}
 
 static __always_inline bool pad_for_tunnel(struct packet *packet)
 {
 	if (!HOLDS(packet, packet->ethernet))
 		return false;
 
-	const enum family family = packet->ethernet->protocol == ether_type(IPV4) ? IPV4 : IPV6;
-	const __u32 least = sizeof(struct ethernet) + ip_header_size(family) + LEAST_WRAPPED_PAYLOAD;
-	return packet->length >= least || set_length(packet, least);
+	const bool is_ipv4 = packet->ethernet->protocol == ether_type(IPV4);
+	const __u32 least = sizeof(struct ethernet) + (is_ipv4 ? LEAST_WRAPPED_IPV4 : LEAST_WRAPPED_IPV6);
+	if (packet->length >= least)
+		return true;
+	if (packet->is_skb)
+		return set_length(packet, least);
+
+	const bool padded = pad_xdp(packet->context, least - packet->length);
+	packet->length = least;
+	return padded && reload(packet);
 }
 
 // A tunnel may carry one family in the other, after which the kernel's own note of the type is wrong. Before
