@@ -38,11 +38,15 @@ func TestProgramsAgreeWithTheModel(t *testing.T) {
 					trial := r.newTrial(d, next, d.lease(), sockets)
 					defer trial.end(d)
 					trial.grantPasses(d)
-					for range 20 {
+					trial.openUDPFlows(d)
+					for range 30 {
 						frame := d.frame(hostSelf, trial.flows())
 						trial.mayCondemn(d, frame)
-						trial.followWalk(d, frame)
+						for range pick(d, "copies", 1, 1, 2, 1) {
+							trial.followWalk(d, frame)
+						}
 					}
+					trial.compareUDPFlows(d)
 				})
 			})
 		}
@@ -57,7 +61,10 @@ func FuzzFrames(f *testing.F) {
 	for i, family := range families {
 		direct, translated := family.service(closedPort, ready, ready, suspect), family.natService(0, underNAT, underNAT, ready)
 		translated.Port, translated.Target = listeningPort, family.endpoint(hostVIP, listeningPort)
-		fixed.VIPs[i].Services = []table.Service{direct, translated}
+		fixed.VIPs[i].Services = []table.Service{
+			direct, family.udpService(closedPort, taker, taker, taker),
+			translated, family.udpService(listeningPort, soughtTaker, soughtOnly, soughtTaker),
+		}
 		fixed.VIPs[i].Stations[2].TunnelMTU = 200
 
 		client, _ := family.segmentWhere(translated, func(row []byte) bool { return row[0] == hostBackend })
@@ -66,7 +73,7 @@ func FuzzFrames(f *testing.F) {
 		answer := backend
 		answer.syn = true
 		handshakes = append(handshakes, client.asSYN().bytes(), answer.bytes())
-		for _, seed := range family.seeds(client, backend) {
+		for _, seed := range append(family.seeds(client, backend), family.udpSeeds()...) {
 			f.Add(seed, false)
 			f.Add(seed, true)
 		}
@@ -85,7 +92,9 @@ func FuzzFrames(f *testing.F) {
 			for _, opening := range handshakes {
 				equal(t, "the handshake", trial.step(t, opening).Verdict, transmit)
 			}
+			trial.openUDPFlows(t)
 			trial.followWalk(t, frame)
+			trial.compareUDPFlows(t)
 		}
 	})
 }
@@ -117,6 +126,28 @@ func (f family) seeds(client, backend packet) [][]byte {
 		fromBackend(wrappedReply, stamp{Sender: 1}).around(answer.bytes(), tunnelKeys[0]))
 }
 
+// udpSeeds returns each kind of datagram, bare and wrapped: of a flow that is here, of a new one, and of one that
+// nothing listens for.
+func (f family) udpSeeds() (frames [][]byte) {
+	for _, p := range []packet{
+		f.segment(firstClientPort, listeningPort).asUDP(), f.segment(firstClientPort+2, listeningPort).asUDP(), f.segment(firstClientPort, closedPort).asUDP(),
+	} {
+		options, large := p, p
+		options.options, large.payload = 2, make([]byte, 200)
+		for _, kind := range []packet{
+			p, options, large, large.as(firstFragment), large.as(laterFragment), p.as(laterFragment), f.tooBig(p), f.tooBig(p.as(firstFragment)),
+		} {
+			try := unpadded(kind.sent(hostBackend, hostSelf, markTry).bytes())
+			frames = append(frames, unpadded(kind.bytes()), fromBackend(wrappedStep, stamp{Sender: 1}).around(padded(try), tunnelKeys[0]))
+		}
+		overIPv6 := envelope{wrappedStep, mac(hostRouter), mac(hostSelf), ipv6.address(hostBackend), ipv6.address(hostSelf), stamp{Sender: 1}}
+		frames = append(frames,
+			overIPv6.around(padded(unpadded(p.sent(hostBackend, hostSelf, markTry).bytes())), tunnelKeys[0]),
+			fromBackend(wrappedReply, stamp{Sender: 1}).around(large.reversed().bytes(), tunnelKeys[0]))
+	}
+	return frames
+}
+
 // A trial gives the same frames to a program and to the model.
 type trial struct {
 	rig   *rig
@@ -128,6 +159,7 @@ func (r *rig) newTrial(t reporter, committed table.Table, lease Lease, sockets *
 	return trial{r, &model{
 		table: committed, instance: r.Instance(), lease: lease, stack: sockets, records: newRecords(),
 		replays: replays{map[uint32]stamp{}, map[uint32]uint64{}}, underTC: r.name == bpfProgXdplbTc, guidance: newGuidance(),
+		udpMemory: newUDPMemory(),
 	}}
 }
 
@@ -147,6 +179,7 @@ func (tr trial) end(t reporter) {
 // forget removes what frames have left behind and could change the fate of others.
 func (r *rig) forget(t reporter) {
 	check(t, errors.Join(wipe(r.maps.Rivals), wipe(r.maps.RivalCounts), wipe(r.maps.Heirs), wipe(r.maps.Condemned)))
+	check(t, errors.Join(wipe(r.maps.UdpFlows), wipe(r.maps.FragmentPorts)))
 	check(t, errors.Join(wipe(r.maps.Hints), wipe(r.maps.Passes), wipe(r.maps.PassedSyns), r.SweepFlows(func(Flow) bool { return false })))
 }
 
@@ -162,7 +195,7 @@ func (tr trial) followWalk(t reporter, frame []byte) {
 	t.Helper()
 	for tries := 0; tr.rig.canRun(frame); tries++ {
 		got := tr.step(t, frame)
-		if got.Verdict != transmit {
+		if got.Verdict != transmit || got.Reasons["echo_answered"] > 0 {
 			return
 		}
 		e, header, wrapped := readEnvelope(got.Frame)
@@ -170,7 +203,7 @@ func (tr trial) followWalk(t reporter, frame []byte) {
 			got.Frame = bare(e.toMAC, header)
 		}
 		ip, _ := readFrame(got.Frame)
-		if !ip.isTry() || ip.protocol == layers.IPProtocolUDP || receiverOf(got.Frame) == tr.model.link().MAC && senderOf(got.Frame) == (table.MAC{}) {
+		if !ip.isTry() || receiverOf(got.Frame) == tr.model.link().MAC && senderOf(got.Frame) == (table.MAC{}) {
 			return
 		}
 		if tries == 2*len(tr.model.table.Members) {
@@ -216,6 +249,9 @@ func (tr trial) step(t reporter, frame []byte) effect {
 func (tr trial) grantPasses(d dice) {
 	for _, vip := range tr.model.table.VIPs {
 		for _, service := range vip.Services {
+			if service.Protocol == table.UDP {
+				continue
+			}
 			at, passes := netip.AddrPortFrom(vip.Address, service.Port), map[table.MemberID]uint16{}
 			for _, backend := range service.Backends {
 				if service.Passing {
@@ -226,6 +262,21 @@ func (tr trial) grantPasses(d dice) {
 			check(d, tr.rig.SetPasses(at, passes))
 		}
 	}
+}
+
+// openUDPFlows offers the first client port's flows to the node, as first fragments that later ones can follow.
+func (tr trial) openUDPFlows(t reporter) {
+	t.Helper()
+	for _, f := range families {
+		for _, port := range []uint16{closedPort, listeningPort} {
+			tr.step(t, f.segment(firstClientPort, port).asUDP().as(firstFragment).sent(hostBackend, hostSelf, markTry+8).bytes())
+		}
+	}
+}
+
+func (tr trial) compareUDPFlows(t reporter) {
+	t.Helper()
+	equal(t, "UDP flows", must(tr.rig.UDPFlows()), tr.model.countUDPFlows())
 }
 
 func (tr trial) compareHints(t reporter, what string) {

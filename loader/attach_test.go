@@ -171,7 +171,7 @@ func TestFailedFirstAttachmentLeavesNothing(t *testing.T) {
 func cgroupPrograms(cgroup string) (ids []ebpf.ProgramID) {
 	directory := must(os.Open(cgroup))
 	defer directory.Close()
-	for _, p := range connectPrograms {
+	for _, p := range slices.Concat(connectPrograms, datagramPrograms) {
 		ids = append(ids, attached(int(directory.Fd()), p.attach)...)
 	}
 	return ids

@@ -18,12 +18,8 @@ import (
 // what that server says. An IPv4 address in IPv6 form is dialled as such, which package net won't do.
 func dialAndReport(address string) error {
 	to := netip.MustParseAddrPort(address)
-	domain, target := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
-	if to.Addr().Is4() {
-		domain, target = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	fd := must(unix.Socket(domain, unix.SOCK_STREAM, 0))
-	if err := unix.Connect(fd, target); errors.Is(err, unix.ECONNREFUSED) {
+	fd := must(unix.Socket(domainOf(to.Addr()), unix.SOCK_STREAM, 0))
+	if err := unix.Connect(fd, sockaddrOf(to)); errors.Is(err, unix.ECONNREFUSED) {
 		fmt.Print("refused")
 		return nil
 	} else if err != nil {
@@ -39,6 +35,17 @@ func dialAndReport(address string) error {
 	return err
 }
 
+func domainOf(address netip.Addr) int {
+	return map[family]int{ipv4: unix.AF_INET, ipv6: unix.AF_INET6}[familyOf(address)]
+}
+
+func sockaddrOf(at netip.AddrPort) unix.Sockaddr {
+	if at.Addr().Is4() {
+		return &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}
+	}
+	return &unix.SockaddrInet6{Addr: at.Addr().As16(), Port: int(at.Port())}
+}
+
 // newCgroup makes a child of the tests' own cgroup.
 func newCgroup(t *testing.T) string {
 	t.Helper()
@@ -50,11 +57,17 @@ func newCgroup(t *testing.T) string {
 
 func dialFrom(t *testing.T, cgroup string, to netip.AddrPort) string {
 	t.Helper()
+	return runIn(t, cgroup, dialVariable+"="+to.String())
+}
+
+// runIn runs the client process that an environment variable asks for, and returns what it prints.
+func runIn(t *testing.T, cgroup, variable string, files ...*os.File) string {
+	t.Helper()
 	directory := must(os.Open(cgroup))
 	defer directory.Close()
 
 	cmd := exec.CommandContext(t.Context(), "/proc/self/exe")
-	cmd.Env = append(os.Environ(), dialVariable+"="+to.String(), "GORACE=atexit_sleep_ms=0")
+	cmd.Env, cmd.ExtraFiles = append(os.Environ(), variable, "GORACE=atexit_sleep_ms=0"), files
 	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(directory.Fd())}
 	output, err := cmd.Output()
 	check(t, err)
@@ -77,10 +90,12 @@ func greet(t *testing.T, at netip.AddrPort, name string) (stop func() error) {
 	return listener.Close
 }
 
+var formsOfTheVIP = map[string]netip.Addr{
+	"IPv4": ipv4.address(hostVIP), "IPv6": ipv6.address(hostVIP), "mapped": netip.AddrFrom16(ipv4.address(hostVIP).As16()),
+}
+
 func TestConnectHook(t *testing.T) {
-	for name, vip := range map[string]netip.Addr{
-		"IPv4": ipv4.address(hostVIP), "IPv6": ipv6.address(hostVIP), "mapped": netip.AddrFrom16(ipv4.address(hostVIP).As16()),
-	} {
+	for name, vip := range formsOfTheVIP {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, bpfProgXdplbXdp, map[bool]family{true: ipv4, false: ipv6}[vip.Unmap().Is4()])
 			cgroup := newCgroup(t)

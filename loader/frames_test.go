@@ -64,7 +64,7 @@ func (f family) headerSize() int {
 	return 40
 }
 
-const ethernetSize = 14
+const ethernetSize, fragmentHeaderSize = 14, 8
 
 func mac(host byte) table.MAC         { return table.MAC{2, 0, 0, 0, 0, host} }
 func member(host byte) table.MemberID { return table.MemberID{Addr: ipv4.address(host)} }
@@ -78,7 +78,7 @@ type packet struct {
 	protocol       layers.IPProtocol
 
 	syn, ack, rst, fin bool
-	seq, ackSeq        uint32
+	seq, ackSeq        uint32 // The first also identifies fragments.
 	mss                uint16
 	icmp               [2]uint8 // type and code
 	payload            []byte
@@ -108,6 +108,22 @@ func (p packet) asSYN() packet {
 	return p
 }
 
+func (p packet) asUDP() packet {
+	p.protocol, p.syn = layers.IPProtocolUDP, false
+	return p
+}
+
+func (p packet) as(piece fragment) packet {
+	p.fragment = piece
+	return p
+}
+
+// reversed swaps the addresses and ports.
+func (p packet) reversed() packet {
+	p.from, p.to = p.to, p.from
+	return p
+}
+
 func (p packet) opens() bool { return p.syn && !p.ack && !p.rst }
 
 // sent returns the packet on its way between two hosts.
@@ -124,15 +140,16 @@ func (p packet) mapped() packet {
 	return p
 }
 
-// icmpError returns a router's complaint about the reply to a segment.
+// icmpError returns a router's complaint about the reply to a segment or a datagram.
 func (f family) icmpError(about packet, icmpType uint8) packet {
-	reply := about
-	reply.from, reply.to = about.to, about.from
-	const quotedTCP = 8
+	quoted := f.headerSize() + 8
+	if f == ipv6 && about.fragment != whole {
+		quoted += fragmentHeaderSize
+	}
 	return packet{
 		fromMAC: mac(hostRouter), toMAC: mac(hostSelf), ttl: 255, protocol: f.icmp(), icmp: [2]uint8{icmpType},
 		from: f.endpoint(hostRouter, 0), to: f.endpoint(hostVIP, 0),
-		payload: append(make([]byte, 4), reply.bytes()[ethernetSize:][:f.headerSize()+quotedTCP]...),
+		payload: append(make([]byte, 4), about.reversed().bytes()[ethernetSize:][:quoted]...),
 	}
 }
 
@@ -180,9 +197,9 @@ func (p packet) ipv6Headers() (ip *layers.IPv6, extensions gopacket.Payload) {
 	}
 	switch p.fragment {
 	case firstFragment:
-		prepend(layers.IPProtocolIPv6Fragment, 0, 0, 1, 0, 0, 0, 7)
+		prepend(layers.IPProtocolIPv6Fragment, binary.BigEndian.AppendUint32([]byte{0, 0, 1}, p.seq)...)
 	case laterFragment:
-		prepend(layers.IPProtocolIPv6Fragment, 0, 0, 8, 0, 0, 0, 7)
+		prepend(layers.IPProtocolIPv6Fragment, binary.BigEndian.AppendUint32([]byte{0, 0, 8}, p.seq)...)
 	default:
 	}
 	for range p.options {
@@ -238,6 +255,14 @@ func arpFrame(operation uint16, sender byte, senderIP netip.Addr, to, targetMAC 
 			SourceHwAddress: from[:], SourceProtAddress: senderIP.AsSlice(),
 			DstHwAddress: targetMAC[:], DstProtAddress: targetIP.AsSlice(),
 		})
+}
+
+// unpadded returns an IP frame as a virtual link carries it, without Ethernet's padding.
+func unpadded(frame []byte) []byte {
+	if ip, isIP := readFrame(frame); isIP {
+		return frame[:ip.declaredEnd()]
+	}
+	return frame
 }
 
 func tagged(frame []byte) []byte {

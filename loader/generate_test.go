@@ -61,19 +61,51 @@ func (d dice) table(self byte, ports table.NATPorts) table.Table {
 			}
 		}
 		t.VIPs[i].Holder = !d.rarely("not the holder")
-		for _, port := range []uint16{listeningPort, closedPort} {
-			if d.rarely("unlisted") {
-				continue
-			}
-			t.VIPs[i].Services = append(t.VIPs[i].Services, table.Service{
-				Port: port, Backends: backends, Translating: ports != (table.NATPorts{}),
-				Target:    pick(d, "target", f.endpoint(hostVIP, port), f.endpoint(hostSelf, listeningPort), f.endpoint(hostSelf, closedPort)),
+		t.VIPs[i].Services = d.services(f, backends, ports != (table.NATPorts{}))
+	}
+	if d.rarely("only TCP") {
+		return t.WithoutUDP()
+	}
+	return t
+}
+
+func (d dice) services(f family, backends []table.Backend, translating bool) (services []table.Service) {
+	for _, port := range []uint16{listeningPort, closedPort} {
+		targets := []netip.AddrPort{f.endpoint(hostVIP, port), f.endpoint(hostSelf, listeningPort), f.endpoint(hostSelf, closedPort)}
+		if !d.rarely("unlisted") {
+			services = append(services, table.Service{
+				Port: port, Backends: backends, Translating: translating, Target: pick(d, "target", targets...),
 				Accepting: rapid.Bool().Draw(d.T, "accepting"), Patient: rapid.Bool().Draw(d.T, "patient"), LocalFirst: d.rarely("local first"),
 				Passing: pick(d, "passing", false, true, false),
 			})
 		}
+		if !d.rarely("unlisted for UDP") {
+			services = append(services, table.Service{
+				Port: port, Protocol: table.UDP, Backends: d.udpBackends(backends), Target: pick(d, "target", targets...),
+				Accepting: rapid.Bool().Draw(d.T, "accepting"), Patient: rapid.Bool().Draw(d.T, "patient"), Redirected: d.rarely("redirected"),
+			})
+		}
 	}
-	return t
+	return services
+}
+
+// udpBackends gives the same members such roles as the planner would.
+func (d dice) udpBackends(backends []table.Backend) (placed []table.Backend) {
+	taking, seeking := table.Fallback, pick(d, "seeking", true, false, true)
+	if slices.ContainsFunc(backends, func(b table.Backend) bool { return b.Roles&table.Ready != 0 }) {
+		taking = table.Ready
+	}
+	for _, backend := range backends {
+		roles := backend.Roles &^ table.NAT
+		if roles&taking != 0 {
+			roles |= table.Taker
+		}
+		if seeking && roles&table.Live != 0 && !d.rarely("failing") {
+			roles |= table.Sought
+		}
+		placed = append(placed, table.Backend{Member: backend.Member, Roles: roles, Weight: backend.Weight})
+	}
+	return placed
 }
 
 func (d dice) lease() Lease {
@@ -98,6 +130,9 @@ func (d dice) frame(self byte, flows []Flow) []byte {
 	default:
 		frame = d.address(d.disguise(d.connection(f, kind, flows)), self).bytes()
 	}
+	if d.rarely("unpadded") {
+		frame = unpadded(frame)
+	}
 	return d.mutate(frame)
 }
 
@@ -107,6 +142,11 @@ func (d dice) connection(f family, kind string, flows []Flow) packet {
 	p.payload = rapid.SliceOfN(rapid.Byte(), 0, 20).Draw(d.T, "payload")
 	flags := pick(d, "flags", "S", "A", "SA", "S", "FA", "R", "SR", "")
 	p.syn, p.ack, p.rst, p.fin = strings.Contains(flags, "S"), strings.Contains(flags, "A"), strings.Contains(flags, "R"), strings.Contains(flags, "F")
+
+	if (kind != "flow" || len(flows) == 0) && rapid.Bool().Draw(d.T, "UDP") {
+		p = p.asUDP().as(pick(d, "piece", whole, whole, firstFragment, laterFragment, whole))
+		p.payload = append(p.payload, make([]byte, pick(d, "bulk", 0, 0, 50))...)
+	}
 
 	switch {
 	case kind == "flow" && len(flows) > 0:
@@ -143,7 +183,7 @@ func (d dice) wrapped(f family, self byte, flows []Flow) []byte {
 	if d.rarely("disguised") {
 		p = d.disguise(p)
 	}
-	outer, frame := pick(d, "outer family", families...), p.bytes()
+	outer, frame := pick(d, "outer family", families...), padded(unpadded(p.bytes()))
 	e := envelope{
 		kind: kind, fromMAC: pick(d, "previous hop", mac(hostRouter), mac(d.member()), mac(hostRouter), broadcast), toMAC: mac(self),
 		from: outer.address(d.member()), to: outer.address(pick(d, "outer destination", self, self, self, hostVIP)),

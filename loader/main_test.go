@@ -24,6 +24,7 @@ import (
 const (
 	isolatedVariable = "XDPLB_LOADER_TEST_ISOLATED"
 	dialVariable     = "XDPLB_LOADER_TEST_DIAL"
+	socketVariable   = "XDPLB_LOADER_TEST_SOCKET"
 
 	patience = 20 * time.Second
 )
@@ -36,6 +37,8 @@ func TestMain(m *testing.M) {
 	switch {
 	case os.Getenv(dialVariable) != "":
 		err = dialAndReport(os.Getenv(dialVariable))
+	case os.Getenv(socketVariable) != "":
+		err = handOverUDPSocket(must(strconv.Atoi(os.Getenv(socketVariable))))
 	case os.Geteuid() != 0:
 		m.Run()
 	case os.Getenv(isolatedVariable) != strconv.Itoa(os.Getppid()):

@@ -253,6 +253,21 @@ func TestMigrationKeepsTheMapsThatAreTheSame(t *testing.T) {
 	}
 }
 
+func TestMigrationDownLeavesNothingOfUDP(t *testing.T) {
+	pretendReleased(t, fewDifferences())
+	m := startMigratingNode(t, attachKind{Mode: TC})
+	m.restart(t)
+	both := m.Table()
+	both.VIPs[0].Services = append(both.VIPs[0].Services, ipv4.udpService(forwarded.Port, taker), ipv4.udpService(53, taker))
+	check(t, m.Commit(both))
+	must(m.AttachDatagramHook(m.cgroup))
+	check(t, m.Close())
+	equal(t, "programs of both hooks", len(cgroupPrograms(m.cgroup)), len(connectPrograms)+len(datagramPrograms))
+
+	// That expects the earlier table, and only the connect hook.
+	m.arrive(t, downgrading)
+}
+
 func TestMigrationDetachesWhatItsTableDoesNotList(t *testing.T) {
 	pretendReleased(t, fewDifferences())
 	m, unlisted := startMigratingNode(t, attachKind{Mode: TC}), newWire(t, "eth1")

@@ -34,7 +34,7 @@ func (m *model) handleUDP(ip modelIP) effect {
 func (m *model) noteHeir(ip modelIP, beacon []byte) {
 	vip := readAddress(beacon[12:28]).Unmap()
 	served := netip.AddrPortFrom(vip, binary.BigEndian.Uint16(beacon[8:]))
-	_, listed := m.service(served)
+	listed := m.lists(table.TCP.At(served))
 	linkLocal := ip.family == ipv6 && netip.MustParsePrefix("fe80::/10").Contains(ip.source)
 	if listed && !m.hasAgent() && isGroup(receiverOf(ip.frame)) && vip.Is4() == (ip.family == ipv4) && !linkLocal {
 		m.records.Heirs[served] = netip.AddrPortFrom(ip.source, binary.BigEndian.Uint16(beacon[10:]))

@@ -27,7 +27,7 @@ type modelIP struct {
 	addresses           span
 	source, destination netip.Addr
 	ttl                 uint8
-	protocol            layers.IPProtocol
+	protocol            layers.IPProtocol // of the header at body, which a later fragment lacks
 	fragment            bool
 }
 
@@ -58,7 +58,10 @@ func (f family) readIP(frame []byte, start int) (ip modelIP, usable bool) {
 		fragment := binary.BigEndian.Uint16(header[6:])
 		ip.ttl, ip.protocol, ip.fragment = header[8], layers.IPProtocol(header[9]), fragment&moreFragments != 0
 		ip.addresses, ip.body = span{start + 12, start + 20}, start+int(header[0]%16)*4
-		usable = header[0]/16 == 4 && header[0]%16 >= 5 && fragment&offset == 0
+		usable = header[0]/16 == 4 && header[0]%16 >= 5
+		if fragment&offset != 0 {
+			ip.protocol = layers.IPProtocolNoNextHeader
+		}
 	} else {
 		ip.ttl, ip.protocol = header[7], layers.IPProtocol(header[6])
 		ip.addresses, ip.body = span{start + 8, start + 40}, start+40
@@ -77,6 +80,10 @@ func (ip modelIP) declaredEnd() int {
 		return ip.start + int(binary.BigEndian.Uint16(ip.frame[ip.start+2:]))
 	}
 	return ip.start + 40 + int(binary.BigEndian.Uint16(ip.frame[ip.start+4:]))
+}
+
+func (ip modelIP) declaredProtocol() layers.IPProtocol {
+	return layers.IPProtocol(ip.frame[ip.start+map[family]int{ipv4: 9, ipv6: 6}[ip.family]])
 }
 
 func (ip modelIP) word(offset int) uint16 { return binary.BigEndian.Uint16(ip.frame[ip.body+offset:]) }
@@ -105,13 +112,16 @@ func (ip modelIP) pastExtensions() (_ modelIP, usable bool) {
 // The ends of a connection, as this node's stack would name them.
 type ends struct{ remote, local netip.AddrPort }
 
-// A modelConnection is a segment, or an ICMP error about one.
+// A modelConnection is a segment or a UDP datagram, or an ICMP error about one.
 type modelConnection struct {
 	modelIP
 	ends
-	quoted modelIP
+	transport table.Protocol
+	piece     fragment // of a UDP datagram
+	quoted    modelIP
 }
 
+// readConnection finds only TCP's.
 func (ip modelIP) readConnection() (c modelConnection, found bool) {
 	if c.modelIP, found = ip.pastExtensions(); !found {
 		return c, false
@@ -120,14 +130,24 @@ func (ip modelIP) readConnection() (c modelConnection, found bool) {
 		c.ends = ends{netip.AddrPortFrom(c.source, c.word(0)), netip.AddrPortFrom(c.destination, c.word(2))}
 		return c, true
 	}
-	if c.protocol != c.family.icmp() || c.fragment || !c.holds(8) {
+	return c.readError()
+}
+
+func (c modelConnection) readError() (_ modelConnection, found bool) {
+	if !c.isError() || c.fragment || !c.holds(8) {
 		return c, false
 	}
 
 	kind := c.frame[c.body]
 	isError := map[family]bool{ipv4: kind == 3 || kind == 11 || kind == 12, ipv6: kind < 128}[c.family]
 	c.quoted, found = c.family.readIP(c.frame, c.body+8)
-	if !isError || !found || c.quoted.protocol != layers.IPProtocolTCP || c.quoted.source != c.destination || !c.quoted.holds(4) {
+	if found && c.transport == table.UDP && c.family == ipv6 && c.quoted.protocol == layers.IPProtocolIPv6Fragment {
+		var p piece
+		c.quoted, p, found = c.quoted.pastFragmentation()
+		found = found && p.fragment == firstFragment
+	}
+	wanted := map[table.Protocol]layers.IPProtocol{table.TCP: layers.IPProtocolTCP, table.UDP: layers.IPProtocolUDP}[c.transport]
+	if !isError || !found || c.quoted.protocol != wanted || c.quoted.source != c.destination || !c.quoted.holds(4) {
 		return c, false
 	}
 	c.ends = ends{netip.AddrPortFrom(c.quoted.destination, c.quoted.word(2)), netip.AddrPortFrom(c.quoted.source, c.quoted.word(0))}
@@ -138,6 +158,7 @@ const flagFIN, flagSYN, flagRST, flagACK = 0x01, 0x02, 0x04, 0x10
 
 func (c modelConnection) bytes() []byte       { return c.frame }
 func (c modelConnection) isSegment() bool     { return c.protocol == layers.IPProtocolTCP }
+func (c modelConnection) isError() bool       { return c.protocol == c.family.icmp() }
 func (c modelConnection) has(flags byte) bool { return c.isSegment() && c.frame[c.body+13]&flags != 0 }
 func (c modelConnection) opens() bool         { return c.has(flagSYN) && !c.has(flagACK|flagRST) }
 

@@ -22,6 +22,7 @@ type model struct {
 	replays   replays
 	underTC   bool
 	guidance
+	udpMemory
 	// output is what the real program made of the frame. Only its own choices are read from it, such as NAT's port.
 	output []byte
 }
@@ -52,10 +53,17 @@ func (m *model) isOwn(address netip.Addr) bool {
 
 func (m *model) isLocal(address netip.Addr) bool { return m.isVIP(address) || m.isOwn(address) }
 
-func (m *model) service(at netip.AddrPort) (table.Service, bool) {
-	vip, _ := m.table.VIP(at.Addr())
-	return vip.Service(at.Port())
+func (m *model) service(id table.ServiceID) (table.Service, bool) {
+	vip, _ := m.table.VIP(id.VIP)
+	return vip.ServiceOn(id.Port)
 }
+
+func (m *model) lists(id table.ServiceID) bool {
+	_, listed := m.service(id)
+	return listed
+}
+
+func (c modelConnection) dialled() table.ServiceID { return c.transport.At(c.local) }
 
 func (m *model) station(vip netip.Addr, host byte) table.Station {
 	entry, _ := m.table.VIP(vip)
@@ -75,9 +83,15 @@ func (m *model) handleBare(frame []byte) effect {
 		return m.handleARP(frame)
 	}
 	ip, isIP := readFrame(frame)
-	switch {
-	case !isIP:
+	if !isIP {
 		return unchanged(pass, frame)
+	}
+	if receiverOf(frame) == m.link().MAC && m.isVIP(ip.destination) {
+		if c, found := m.readUDP(ip); found && m.lists(c.dialled()) {
+			return m.balance(c)
+		}
+	}
+	switch {
 	case ip.protocol == layers.IPProtocolUDP:
 		return m.handleUDP(ip)
 	case ip.isNDP():
@@ -98,17 +112,17 @@ func (m *model) handleBare(frame []byte) effect {
 		return unchanged(pass, frame)
 	case c.isMiss() && c.isSegment() && ip.source == ip.family.prober():
 		return m.recordEcho(frame, c.body+20)
-	case c.remote.Port() == SelfTestPort && senderOf(frame) == m.link().MAC:
-		return unchanged(pass, frame)
 	default:
 		return m.balance(c)
 	}
 }
 
 func (m *model) balance(c modelConnection) effect {
-	service, listed := m.service(c.local)
+	service, listed := m.service(c.dialled())
 	row, step := modelRow(service, modelSlot(c.remote, c.local)), int(c.ttl%16)
 	switch {
+	case c.remote.Port() == SelfTestPort && senderOf(c.frame) == m.link().MAC:
+		return unchanged(pass, c.frame)
 	case c.isTry() && !c.fragment:
 		return m.answerTry(c, step)
 	case !listed && (c.isTry() || c.isMiss()):
@@ -139,12 +153,16 @@ func (m *model) turnedAway(c modelConnection, e effect) effect {
 
 // takes says whether the node takes a packet at a step, and why it otherwise does not.
 func (m *model) takes(c modelConnection, step int) (_ bool, miss Reason) {
-	service, listed := m.service(c.local)
+	service, listed := m.service(c.dialled())
 	if !listed {
 		service.Target = c.local
 	}
 	state, secondPass := m.stack.sockets[c.ends], step >= 8
 	switch {
+	case c.transport == table.UDP && !service.Redirected && !m.stack.udpListeners[service.Target]:
+		return false, "miss_no_listener"
+	case c.transport == table.UDP:
+		return secondPass || m.hasUDPFlow(c), "miss_no_socket"
 	case state == established:
 		return true, ""
 	case c.opens() && (m.stack.listeners[service.Target] == nil || !listed && state == timeWait):
@@ -158,11 +176,18 @@ func (m *model) takes(c modelConnection, step int) (_ bool, miss Reason) {
 	}
 }
 
+func (m *model) take(c modelConnection) effect {
+	if c.transport == table.UDP && !c.isError() {
+		return m.takeDatagram(c)
+	}
+	return taken(c)
+}
+
 func (m *model) answerTry(c modelConnection, step int) effect {
 	takes, miss := m.takes(c, step)
 	switch {
 	case takes:
-		return taken(c)
+		return m.take(c)
 	case isGroup(senderOf(c.frame)):
 		return unchanged(drop, c.frame, "drop_bad_sender")
 	default:

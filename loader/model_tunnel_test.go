@@ -47,6 +47,12 @@ func (e envelope) around(frame []byte, key table.TunnelKey) []byte {
 	return wrapped
 }
 
+// padded lengthens a frame to the least that the tunnel carries.
+func padded(frame []byte) []byte {
+	least := ethernetSize + map[family]int{ipv4: 40, ipv6: 52}[versionOf(frame[ethernetSize:])]
+	return slices.Concat(frame, make([]byte, max(0, least-len(frame))))
+}
+
 func versionOf(packet []byte) family {
 	return map[bool]family{true: ipv4, false: ipv6}[packet[0]/16 == 4]
 }
@@ -132,36 +138,54 @@ func (m *model) unwrap(e envelope, header []byte) effect {
 
 	frame := bare(e.toMAC, header)
 	ip, usable := readFrame(frame)
+	digest := tag ^ binary.LittleEndian.Uint64(inner[f.headerSize()+4:])
+	if ip.declaredProtocol() == layers.IPProtocolUDP {
+		digest = byEpochOnly
+	}
 	switch {
 	case ip.declaredEnd() > len(frame):
 		return malformed
-	case m.replays.holds(e.stamp, tag^binary.LittleEndian.Uint64(inner[f.headerSize()+4:])):
+	case m.replays.holds(e.stamp, digest):
 		return m.discarded("drop_tunnel_replayed")
-	case !usable:
+	case !usable, m.underTC && len(inner) < familyOf(e.to).headerSize():
 		return malformed
 	case e.kind == wrappedStep:
 		return m.admitStep(e, ip)
-	case ip.protocol != layers.IPProtocolTCP || !ip.holds(20) || m.isVIP(ip.destination):
+	case !m.isVIP(ip.source) || m.isVIP(ip.destination) || !m.isTCPReply(ip) && !m.isUDPReply(ip):
 		return malformed
+	default:
+		return transmitted(frame, "unwrapped")
 	}
-	if _, listed := m.service(netip.AddrPortFrom(ip.source, ip.word(0))); !listed {
-		return malformed
+}
+
+// isTCPReply is true too of a UDP service's reply probe, which has the same port at both ends.
+func (m *model) isTCPReply(ip modelIP) bool {
+	if ip.protocol != layers.IPProtocolTCP || !ip.holds(20) {
+		return false
 	}
-	return transmitted(frame, "unwrapped")
+	from := netip.AddrPortFrom(ip.source, ip.word(0))
+	return m.lists(table.TCP.At(from)) || ip.word(0) == ip.word(2) && m.lists(table.UDP.At(from))
 }
 
 func (m *model) admitStep(e envelope, ip modelIP) (result effect) {
-	c, found := ip.readConnection()
-	if !found || !m.isVIP(ip.destination) || !ip.isTry() && !ip.isMiss() || c.fragment {
-		return m.discarded("drop_tunnel_malformed")
+	malformed := m.discarded("drop_tunnel_malformed")
+	if !m.isVIP(ip.destination) || !ip.isTry() && !ip.isMiss() {
+		return malformed
 	}
-	_, listed := m.service(c.local)
+	c, found := ip.readConnection()
+	if !found || c.fragment {
+		if c, found = m.readUDP(ip); !found {
+			return malformed
+		}
+	}
+	listed := m.lists(c.dialled())
+	overtookItsFirst := c.transport == table.UDP && c.local.Port() == 0 && m.table.ServesUDP()
 	vip, _ := m.table.VIP(c.destination)
 	sender := slices.IndexFunc(vip.Stations, func(s table.Station) bool { return s.Address == e.from.Unmap() })
 	switch {
-	case c.isTry() && !listed:
+	case c.isTry() && !listed && !overtookItsFirst:
 		result = transmitted(c.sent(e.toMAC, table.MAC{}, c.ttl+16), "miss_no_socket")
-	case c.isTry() || c.source == c.family.prober():
+	case c.isTry() || c.transport == table.TCP && c.source == c.family.prober():
 		result = m.handleBare(ip.frame)
 	case !listed || sender < 0:
 		result = m.discarded("drop_stale_miss")
@@ -180,7 +204,7 @@ func (m *model) wrapped(e effect, to netip.Addr, via table.MAC) effect {
 	chosen, _, _ := readEnvelope(m.output)
 	chosen.Sender = uint32(m.instance)
 	from := map[family]netip.Addr{ipv4: m.link().IPv4, ipv6: m.link().IPv6}[familyOf(to)]
-	e.Frame = envelope{wrappedStep, m.link().MAC, via, from, to, chosen.stamp}.around(e.Frame, m.table.TunnelKeys[0])
+	e.Frame = envelope{wrappedStep, m.link().MAC, via, from, to, chosen.stamp}.around(padded(e.Frame), m.table.TunnelKeys[0])
 	e.Reasons["wrapped"]++
 	return e
 }
@@ -193,18 +217,30 @@ func (m *model) sendTry(c modelConnection, host byte, step int) effect {
 	case station.TunnelMTU == 0:
 	case len(e.Frame)-ethernetSize <= int(station.TunnelMTU):
 		return m.wrapped(e, station.Address, station.MAC)
-	case !c.isSegment() || c.body != c.start+c.family.headerSize():
+	case !c.isQuotable():
 		e.Verdict, e.Frame, e.Reasons["drop_unwrappable"] = drop, m.output, 1
 	default:
 		// XDP passes it to tc, which routes it.
 		e.Verdict, e.Reasons["too_big"] = map[bool]verdict{true: transmit, false: pass}[m.underTC], 1
-		e.Frame = m.tooBig(c, slices.Clone(e.Frame[c.start:c.body+20]), station.TunnelMTU)
+		e.Frame = m.tooBig(c, slices.Clone(e.Frame[c.start:][:c.family.headerSize()+20]), station.TunnelMTU)
 	}
 	return e
 }
 
+// isQuotable reports whether the ports follow the IP header, or a first fragment's header.
+func (c modelConnection) isQuotable() bool {
+	headers := c.family.headerSize()
+	if c.family == ipv6 && c.piece == firstFragment {
+		headers += fragmentHeaderSize
+	}
+	return !c.isError() && c.piece != laterFragment && c.body == c.start+headers
+}
+
 func (m *model) tooBig(c modelConnection, quoted []byte, mtu table.MTU) []byte {
 	segment := quoted[c.family.headerSize():]
+	if c.declaredProtocol() == layers.IPProtocolUDP {
+		clear(segment[6:udpSize])
+	}
 	clear(segment[16:])
 	binary.BigEndian.PutUint16(segment[18:], difference(0, sumOf(segment, span{0, 20})))
 	return packet{
@@ -220,11 +256,14 @@ type replays struct {
 	recent  map[uint32]uint64
 }
 
+// byEpochOnly is the digest of a packet that may come twice.
+const byEpochOnly = 0
+
 // holds also notes a packet that it does not.
 func (r replays) holds(s stamp, digest uint64) bool {
 	senderSlot, recentSlot := uint32(uint64(s.Sender)*golden>>54), uint32(digest*golden>>50)
 	latest := r.senders[senderSlot]
-	if r.recent[recentSlot] == digest || latest.Sender == s.Sender && uint64(s.Epoch)+1 < uint64(latest.Epoch) {
+	if digest != byEpochOnly && r.recent[recentSlot] == digest || latest.Sender == s.Sender && uint64(s.Epoch)+1 < uint64(latest.Epoch) {
 		return true
 	}
 	if latest.Sender != s.Sender || s.Epoch > latest.Epoch {

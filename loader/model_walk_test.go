@@ -30,7 +30,7 @@ type passedSYN struct {
 
 // guidance is what makes a walk leave the order of its row.
 type guidance struct {
-	hints      map[uint64]modelHint // by the highest 30 bits of the hash
+	hints      map[uint64]modelHint // by the highest 30 bits of the hash, salted
 	passes     map[netip.AddrPort]map[table.MemberID]uint16
 	passedSYNs map[int]passedSYN
 }
@@ -39,17 +39,20 @@ func newGuidance() guidance {
 	return guidance{map[uint64]modelHint{}, map[netip.AddrPort]map[table.MemberID]uint16{}, map[int]passedSYN{}}
 }
 
-func (c modelConnection) hintKey() uint64 { return modelHash(c.remote, c.local) >> 34 }
+func (m *model) hintKey(c modelConnection) uint64 {
+	service, _ := m.service(c.dialled())
+	return modelHash(c.remote, c.local)>>34 ^ uint64(hintSalt(service))
+}
 
-func (g guidance) noteHint(c modelConnection, host byte, depth int) {
-	if !c.opens() && depth > g.hints[c.hintKey()].depth {
-		g.hints[c.hintKey()] = modelHint{host, depth}
+func (m *model) noteHint(c modelConnection, host byte, depth int) {
+	if key := m.hintKey(c); !c.opens() && depth > m.hints[key].depth {
+		m.hints[key] = modelHint{host, depth}
 	}
 }
 
-func (g guidance) dropHint(c modelConnection, host byte) {
-	if g.hints[c.hintKey()].host == host {
-		g.hints[c.hintKey()] = modelHint{}
+func (m *model) dropHint(c modelConnection, host byte) {
+	if key := m.hintKey(c); m.hints[key].host == host {
+		m.hints[key] = modelHint{}
 	}
 }
 
@@ -66,13 +69,21 @@ func standingFor(host byte) table.MAC { return table.MAC{5: indexOf(host)} }
 
 func (m *model) self() byte { return m.table.Self.As4()[3] }
 
+// asksFor returns the role of each pass.
+func (c modelConnection) asksFor() [2]table.Roles {
+	switch {
+	case c.transport == table.UDP:
+		return [2]table.Roles{table.Sought, table.Taker}
+	case c.opens():
+		return [2]table.Roles{table.Ready, table.Fallback}
+	default:
+		return [2]table.Roles{table.Live, table.MayOwn}
+	}
+}
+
 // stops returns a whole walk's.
 func (m *model) stops(c modelConnection, service table.Service, row []byte) (stops []stop) {
-	wanted := [2]table.Roles{table.Live, table.MayOwn}
-	if c.opens() {
-		wanted = [2]table.Roles{table.Ready, table.Fallback}
-	}
-	for pass, role := range wanted {
+	for pass, role := range c.asksFor() {
 		for position, host := range row {
 			if backendOn(service, host).Roles&role != 0 {
 				stops = append(stops, stop{8*pass + position, host})
@@ -90,7 +101,7 @@ func (m *model) stops(c modelConnection, service table.Service, row []byte) (sto
 func (m *model) startWalk(c modelConnection, service table.Service, row []byte) effect {
 	stops := m.stops(c, service, row)
 	if c.opens() {
-		m.hints[c.hintKey()] = modelHint{}
+		m.hints[m.hintKey(c)] = modelHint{}
 		left, passed := m.passOver(c, service, stops)
 		e := m.walk(c, service, row, left, false)
 		if passed > 0 {
@@ -99,7 +110,7 @@ func (m *model) startWalk(c modelConnection, service table.Service, row []byte) 
 		return e
 	}
 
-	hint := m.hints[c.hintKey()]
+	hint := m.hints[m.hintKey(c)]
 	hinted := stop{min(hint.depth, 7), hint.host}
 	if hinted.host == m.self() {
 		return m.walk(c, service, row, stops, true)
@@ -168,13 +179,21 @@ func (m *model) takeHere(c modelConnection) effect {
 	if owns, _ := m.takes(c, 0); owns && c.isMiss() {
 		m.noteHint(c, m.self(), 255)
 	}
-	return taken(c).sentTo(m.self(), c)
+	return m.take(c).sentTo(m.self(), c)
+}
+
+// jumpsIn reports whether the node looks for its own stake before the next stop.
+func (m *model) jumpsIn(c modelConnection, service table.Service, next stop) bool {
+	mayOwn := !c.opens()
+	if c.transport == table.UDP {
+		mayOwn = backendOn(service, m.self()).Roles&table.Sought != 0
+	}
+	return service.LocalFirst && !c.isMiss() || overflows(service) && mayOwn && next.step != 0
 }
 
 func (m *model) walk(c modelConnection, service table.Service, row []byte, stops []stop, hintedHere bool) effect {
 	stops = append(stops, stop{16, m.self()}) // Past the end, any stake will do.
-	jumpsIn := hintedHere || service.LocalFirst && !c.isMiss() || overflows(service) && !c.opens() && stops[0].step != 0
-	if jumpsIn && stops[0].host != m.self() {
+	if (hintedHere || m.jumpsIn(c, service, stops[0])) && stops[0].host != m.self() {
 		stops = slices.Insert(stops, 0, stop{0, m.self()})
 	}
 
@@ -208,9 +227,9 @@ func (m *model) walk(c modelConnection, service table.Service, row []byte, stops
 		return reset
 	case service.Patient && (!c.opens() || hasSuspect || overflows(service)):
 		return unchanged(drop, c.frame, "drop_suspect")
-	case !c.isSegment():
+	case c.isError():
 		return unchanged(drop, c.frame, "drop_stray_icmp")
-	case c.opens():
+	case c.opens(), c.transport == table.UDP:
 		return unchanged(pass, c.frame, "refused")
 	default:
 		return reset

@@ -22,6 +22,10 @@ const (
 	ready    = table.Ready | table.Fallback | table.Live | table.MayOwn
 	draining = table.Fallback | table.Live | table.MayOwn
 	suspect  = table.MayOwn
+
+	taker       = ready | table.Taker
+	soughtTaker = taker | table.Sought
+	soughtOnly  = draining | table.Sought
 )
 
 type verdict string
@@ -183,6 +187,12 @@ func (f family) service(port uint16, roles ...table.Roles) table.Service {
 	return service
 }
 
+func (f family) udpService(port uint16, roles ...table.Roles) table.Service {
+	service := f.service(port, roles...)
+	service.Protocol = table.UDP
+	return service
+}
+
 // table returns the view of a holder among twelve members.
 func (f family) table(services ...table.Service) table.Table {
 	const loopback = 1
@@ -232,6 +242,14 @@ func listen(t testing.TB, at netip.AddrPort) *net.TCPListener {
 	check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 	check(t, listener.SetDeadline(time.Now().Add(10*patience)))
+	return listener
+}
+
+func listenUDP(t testing.TB, at netip.AddrPort) *net.UDPConn {
+	t.Helper()
+	listener, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(at))
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
 	return listener
 }
 

@@ -15,19 +15,25 @@ const (
 
 // A stack is a set of real sockets, and the model's knowledge of them.
 type stack struct {
-	listeners map[netip.AddrPort]*net.TCPListener
-	sockets   map[ends]socket
+	listeners    map[netip.AddrPort]*net.TCPListener
+	sockets      map[ends]socket
+	udpListeners map[netip.AddrPort]bool
 
 	closedAt time.Time
 }
 
 // newStack listens on listeningPort. The first client port has a connection to both ports of each VIP.
 func newStack(t testing.TB) *stack {
-	s := &stack{listeners: map[netip.AddrPort]*net.TCPListener{}, sockets: map[ends]socket{}}
+	s := &stack{listeners: map[netip.AddrPort]*net.TCPListener{}, sockets: map[ends]socket{}, udpListeners: map[netip.AddrPort]bool{}}
 	for _, f := range families {
 		for _, host := range []byte{hostVIP, hostSelf} {
 			at := f.endpoint(host, listeningPort)
 			s.listeners[at] = listen(t, at)
+		}
+		// On the node's own address each protocol has the port that the other lacks, so neither passes for the other.
+		for _, at := range []netip.AddrPort{f.endpoint(hostVIP, listeningPort), f.endpoint(hostSelf, closedPort)} {
+			listenUDP(t, at)
+			s.udpListeners[at] = true
 		}
 	}
 	s.open(t, firstClientPort, established)
