@@ -2,10 +2,13 @@ package loader
 
 import (
 	"encoding/binary"
+	"fmt"
 	"net/netip"
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -175,6 +178,52 @@ func TestEgressWrapsUDPRepliesAndTheirFragments(t *testing.T) {
 
 		check(t, r.Commit(next.WithoutUDP()))
 		r.expectIgnored(t, "a later fragment without a UDP service", reply(0, 0).as(laterFragment).bytes())
+	}
+}
+
+func TestTheTunnelAdmitsOnlyAUDPServicesReplies(t *testing.T) {
+	for _, f := range families {
+		r := newRig(t, bpfProgXdplbTc, f)
+		next := r.table(r.udpService(53, taker), r.service(80, ready))
+		next.TunnelKeys = tunnelKeys
+		check(t, r.Commit(next))
+		wrap := func(p packet) []byte {
+			return fromBackend(wrappedReply, stamp{Sender: 1}).around(padded(p.reversed().bytes()), tunnelKeys[0])
+		}
+
+		reply := r.segment(20000, 53).asUDP()
+		for what, p := range map[string]packet{
+			"a reply": reply, "the same again": reply, "a first fragment": reply.as(firstFragment),
+			"a later one": r.segment(0, 0).asUDP().as(laterFragment), "a reply probe": r.segment(53, 53),
+		} {
+			r.expectCounted(t, what, wrap(p), transmit, "unwrapped")
+		}
+		r.expectCounted(t, "a segment from its port", wrap(r.segment(20000, 53)), drop, "drop_tunnel_malformed")
+		r.expectCounted(t, "a datagram from a TCP service's", wrap(r.segment(20000, 80).asUDP()), drop, "drop_tunnel_malformed")
+	}
+}
+
+func TestDatagramsForAnotherTargetAreMarkedForDNAT(t *testing.T) {
+	for _, name := range []string{bpfProgXdplbTc, bpfProgXdplbSteer} {
+		for _, f := range families {
+			r := newRig(t, name, f)
+			plain, steered := r.udpService(freshPort(), taker), r.udpService(freshPort(), taker)
+			steered.Target = r.endpoint(hostSelf, freshPort())
+			listenUDP(t, plain.Target)
+			listenUDP(t, steered.Target)
+			r.serve(t, plain, steered)
+
+			for _, piece := range []fragment{whole, firstFragment, laterFragment} {
+				for port, want := range map[uint16]bpfPriority{plain.Port: 0, steered.Port: bpfPriorityPRIORITY_STEERED} {
+					const priorityAt = 8
+					var skb [48]uint32 // struct __sk_buff
+					p := r.segment(20000, port).asUDP().as(piece)
+					p.seq = uint32(port)
+					must(r.program.Run(&ebpf.RunOptions{Data: p.bytes(), ContextOut: &skb}))
+					equal(t, fmt.Sprint("the priority of piece ", piece, " under ", name), bpfPriority(skb[priorityAt]), want)
+				}
+			}
+		}
 	}
 }
 
