@@ -55,8 +55,13 @@ static __always_inline enum verdict reply_ip(struct packet *packet, enum family 
 	const struct vip *vip = find_vip(packet, datagram.source, family, &index);
 	if (!vip)
 		return PASS;
-	parsed = datagram.protocol == IPPROTO_TCP ? fit_tcp_reply(packet, &datagram, vip, index)
-						  : parse_udp_reply(packet, datagram, index);
+	if (datagram.protocol == IPPROTO_TCP) {
+		parsed = fit_tcp_reply(packet, &datagram, vip, index);
+	} else {
+		parsed = parse_udp_reply(packet, datagram, index);
+		if (parsed == PARSED && outgrows_tunnels(packet, &datagram, vip->least_reply_mtu))
+			return refuse_as_too_big(packet, family, vip->least_reply_mtu, MARK_BASE);
+	}
 	if (parsed != PARSED)
 		return unparsed(parsed);
 	if (!vip->reply_via.tunnel_mtu || !reload(packet) || !pad_for_tunnel(packet))

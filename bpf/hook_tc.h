@@ -39,7 +39,7 @@ static __noinline enum verdict handle_skb(struct __sk_buff *skb)
 
 __noinline int balance_udp_skb(struct __sk_buff *skb)
 {
-	const struct packet packet = packet_from_skb(skb);
+	struct packet packet = packet_from_skb(skb);
 
 	return balance_udp(&packet);
 }
@@ -105,7 +105,7 @@ static __noinline enum verdict wrap_skb(struct __sk_buff *skb, enum verdict verd
 {
 	struct packet packet = packet_from_skb(skb);
 
-	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : DROP;
+	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : counted(DROP, REASON_DROP_UNWRAPPABLE);
 }
 
 static __noinline enum verdict reply_skb(struct __sk_buff *skb)

@@ -39,7 +39,7 @@ static __noinline enum verdict handle_xdp(struct xdp_md *context)
 
 __noinline int balance_udp_xdp(struct xdp_md *context)
 {
-	const struct packet packet = packet_from_xdp(context);
+	struct packet packet = packet_from_xdp(context);
 
 	return balance_udp(&packet);
 }
@@ -84,7 +84,7 @@ static __noinline enum verdict wrap_xdp(struct xdp_md *context, enum verdict ver
 {
 	struct packet packet = packet_from_xdp(context);
 
-	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : DROP;
+	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : counted(DROP, REASON_DROP_UNWRAPPABLE);
 }
 
 static __always_inline enum verdict unwrap_xdp(struct xdp_md *context)

@@ -63,8 +63,9 @@ struct vip {
 	__u8 link;
 	bool holder;
 	bool drop_other_ports; // For the agent's netfilter rules. No program reads it.
-	__u8 reserved[3];
-	__u16 least_tunnel_mtu;	  // Among the stations, or zero.
+	__u8 reserved;
+	__u16 least_reply_mtu;	  // Among the stations that are both_ways, or zero.
+	__u16 least_tunnel_mtu;	  // Among all stations, or zero.
 	struct station reply_via; // The holder, if it has a tunnel_mtu: this node's own replies would not get out.
 	struct station stations[MAX_NODES];
 	bool both_ways[MAX_NODES]; // That station's replies must come through the holder. For the next agent.

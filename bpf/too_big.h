@@ -2,6 +2,7 @@
 // Turns a packet that does not fit a tunnel into the ICMP error that tells its sender what does.
 #pragma once
 
+#include "feedback.h"
 #include "resize.h"
 #include "tag.h"
 
@@ -49,6 +50,19 @@ static __always_inline bool is_quotable(const struct packet *packet, const struc
 	return datagram->protocol == IPPROTO_TCP || datagram->protocol == IPPROTO_UDP;
 }
 
+// QUIC and its like heed no error, and keep the largest size that ever got through. So a datagram that may not be
+// fragmented has to fit the tunnels that its flow may yet take. This is to UDP what a lower MSS is to TCP.
+static __always_inline bool outgrows_tunnels(const struct packet *packet, const struct datagram *datagram, __u16 mtu)
+{
+	const struct iphdr *ipv4 = datagram->header;
+
+	if (!mtu || protocol_in(datagram->header, datagram->family) != IPPROTO_UDP)
+		return false;
+	if (datagram->family == IPV4 && ipv4->frag_off != bpf_htons(IPV4_DONT_FRAGMENT))
+		return false;
+	return size_on_wire(packet, datagram->family) > mtu;
+}
+
 // The error has this node's own MAC at both ends, by which is_own_error knows it.
 static __always_inline bool answer_too_big(struct packet *packet, enum family family, __u16 mtu, __u8 ttl)
 {
@@ -88,6 +102,12 @@ static __always_inline bool answer_too_big(struct packet *packet, enum family fa
 	icmp->checksum = ~checksum_fold(checksum_add(pseudo_header, icmp, sizeof(*icmp) + header_size));
 	transmit_to(packet, own_link(packet)->mac);
 	return true;
+}
+
+static __always_inline enum verdict refuse_as_too_big(struct packet *packet, enum family family, __u16 mtu, __u8 ttl)
+{
+	return answer_too_big(packet, family, mtu, ttl) ? counted(ROUTE, REASON_TOO_BIG)
+							: counted(DROP, REASON_DROP_UNWRAPPABLE);
 }
 
 // XDP can't look up the way to a client, so it passes its errors to tc.

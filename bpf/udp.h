@@ -6,9 +6,10 @@
 #pragma once
 
 #include "parse_udp.h"
+#include "too_big.h"
 #include "walk.h"
 
-static __always_inline enum verdict balance_udp_over(const struct packet *packet, enum family family)
+static __always_inline enum verdict balance_udp_over(struct packet *packet, enum family family)
 {
 	struct datagram datagram;
 	struct flow flow;
@@ -32,11 +33,13 @@ static __always_inline enum verdict balance_udp_over(const struct packet *packet
 		return DELIVER;
 	if (is_try(&datagram))
 		return answer_try(packet, &datagram, &flow, vip, service);
+	if (!is_marked(&datagram) && outgrows_tunnels(packet, &datagram, vip->least_tunnel_mtu))
+		return refuse_as_too_big(packet, family, vip->least_tunnel_mtu, FRESH_TTL);
 	return set_out(packet, &datagram, &flow, vip, service);
 }
 
 // Leaves UNDECIDED whatever is not a UDP service's.
-static __always_inline enum verdict balance_udp(const struct packet *packet)
+static __always_inline enum verdict balance_udp(struct packet *packet)
 {
 	if (!packet->table || !HOLDS(packet, packet->ethernet))
 		return UNDECIDED;

@@ -85,9 +85,7 @@ static __always_inline enum verdict send_wrapped(struct packet *packet, const st
 
 	// A miss goes back as it came, so it has no station.
 	if (station && size_on_wire(packet, inner) > station->tunnel_mtu)
-		return answer_too_big(packet, inner, station->tunnel_mtu, error_ttl)
-			       ? counted(ROUTE, REASON_TOO_BIG)
-			       : counted(DROP, REASON_DROP_UNWRAPPABLE);
+		return refuse_as_too_big(packet, inner, station->tunnel_mtu, error_ttl);
 	return wrap_ip(packet, how, inner);
 }
 

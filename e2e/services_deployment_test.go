@@ -105,10 +105,15 @@ func (d deployment) awaitServing(nodes ...*fleet.Node) {
 // awaitReady waits until each observer sees exactly the given nodes as Ready for the service.
 func (d deployment) awaitReady(service netip.AddrPort, ready []*fleet.Node, observers ...*fleet.Node) {
 	d.t.Helper()
+	d.awaitReadyFor(table.TCP.At(service), ready, observers...)
+}
+
+func (d deployment) awaitReadyFor(service table.ServiceID, ready []*fleet.Node, observers ...*fleet.Node) {
+	d.t.Helper()
 	for _, observer := range observers {
 		d.awaitStatus(observer, fmt.Sprintf("%v as Ready for %s", hostnames(ready), service), func(s admin.Status) bool {
 			seen := map[string]int{}
-			for _, backend := range backendViews(s, service) {
+			for _, backend := range backendViewsOf(s, service) {
 				if backend.State == table.StateReady {
 					seen[d.nameOf(backend.Member)]++
 				}
@@ -150,9 +155,13 @@ func (d deployment) kernelCounter(node *fleet.Node, name string) int {
 }
 
 func backendViews(status admin.Status, service netip.AddrPort) []plan.BackendView {
+	return backendViewsOf(status, table.TCP.At(service))
+}
+
+func backendViewsOf(status admin.Status, service table.ServiceID) []plan.BackendView {
 	for _, vip := range status.VIPs {
 		for _, view := range vip.Services {
-			if netip.AddrPortFrom(vip.Address, view.Port) == service {
+			if view.PortID().On(vip.Address) == service {
 				return slices.Clone(view.Backends)
 			}
 		}

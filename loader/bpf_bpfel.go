@@ -486,7 +486,8 @@ type bpfVip struct {
 	Link           uint8
 	Holder         bool
 	DropOtherPorts bool
-	Reserved       [3]uint8
+	Reserved       uint8
+	LeastReplyMtu  uint16
 	LeastTunnelMtu uint16
 	ReplyVia       bpfStation
 	Stations       [128]bpfStation

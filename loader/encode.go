@@ -62,7 +62,7 @@ func (l layout) encodeVIP(vip table.VIP, raw *bpfTable) error {
 		entry.Stations[node] = bpfStation{Mac: encodeMAC(station.MAC), Address: encodeAddress(station.Address), TunnelMtu: uint16(station.TunnelMTU)}
 		entry.BothWays[node] = station.BothWays
 	}
-	entry.LeastTunnelMtu = uint16(vip.LeastTunnelMTU())
+	entry.LeastTunnelMtu, entry.LeastReplyMtu = uint16(vip.LeastTunnelMTU()), uint16(vip.LeastReplyMTU())
 	entry.ReplyVia = bpfStation{Mac: encodeMAC(vip.ReplyVia.MAC), Address: encodeAddress(vip.ReplyVia.Address), TunnelMtu: uint16(vip.ReplyVia.MTU)}
 
 	for _, service := range vip.Services {

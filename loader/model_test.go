@@ -131,6 +131,8 @@ func (m *model) balance(c modelConnection) effect {
 		return unchanged(pass, c.frame)
 	case c.fragment:
 		return unchanged(drop, c.frame, "drop_fragment")
+	case !c.isMiss() && m.outgrowsTunnels(c) != 0:
+		return m.refusedAsTooBig(c, unchanged(pass, c.frame), m.outgrowsTunnels(c))
 	case c.ttl >= markRouted && c.ttl < markTry:
 		return m.turnedAway(c, unchanged(drop, c.frame, "drop_bad_sender"))
 	case !c.isMiss():

@@ -215,16 +215,38 @@ func (m *model) sendTry(c modelConnection, host byte, step int) effect {
 	e := transmitted(c.sent(m.link().MAC, station.MAC, markTry+uint8(step))).sentTo(host, c)
 	switch {
 	case station.TunnelMTU == 0:
+		return e
 	case len(e.Frame)-ethernetSize <= int(station.TunnelMTU):
 		return m.wrapped(e, station.Address, station.MAC)
-	case !c.isQuotable():
-		e.Verdict, e.Frame, e.Reasons["drop_unwrappable"] = drop, m.output, 1
 	default:
-		// XDP passes it to tc, which routes it.
-		e.Verdict, e.Reasons["too_big"] = map[bool]verdict{true: transmit, false: pass}[m.underTC], 1
-		e.Frame = m.tooBig(c, slices.Clone(e.Frame[c.start:][:c.family.headerSize()+20]), station.TunnelMTU)
+		return m.refusedAsTooBig(c, e, station.TunnelMTU)
 	}
+}
+
+func (m *model) refusedAsTooBig(c modelConnection, e effect, mtu table.MTU) effect {
+	if !c.isQuotable() {
+		e.Verdict, e.Frame, e.Reasons["drop_unwrappable"] = drop, m.output, 1
+		return e
+	}
+	// XDP passes it to tc, which routes it.
+	e.Verdict, e.Reasons["too_big"] = map[bool]verdict{true: transmit, false: pass}[m.underTC], 1
+	e.Frame = m.tooBig(c, slices.Clone(e.Frame[c.start:][:c.family.headerSize()+20]), mtu)
 	return e
+}
+
+// outgrowsTunnels returns the MTU of the VIP's narrowest tunnel, if a datagram that may not be fragmented is larger.
+func (m *model) outgrowsTunnels(c modelConnection) (least table.MTU) {
+	const dontFragment = 0x4000
+	if c.declaredProtocol() != layers.IPProtocolUDP || c.family == ipv4 && binary.BigEndian.Uint16(c.frame[c.start+6:]) != dontFragment {
+		return 0
+	}
+	vip, _ := m.table.VIP(c.destination)
+	for _, station := range vip.Stations {
+		if mtu := station.TunnelMTU; mtu != 0 && int(mtu) < len(c.frame)-ethernetSize && (least == 0 || mtu < least) {
+			least = mtu
+		}
+	}
+	return least
 }
 
 // isQuotable reports whether the ports follow the IP header, or a first fragment's header.

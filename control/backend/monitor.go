@@ -225,8 +225,11 @@ func (m *Monitor) describeOne(look survey, service config.Service, vip, own neti
 
 	backend := plan.Backend{Listener: listenerFor(listeners[service.TargetPort], vip, own), Checked: checked, Healthy: verdict.Healthy, Reason: verdict.Reason}
 	if !backend.Listener.IsValid() && mayBeRedirected(service, vip, own) {
-		answer, answered := look.ask(redirectionProbe(service, vip, own))
-		backend.Redirected, backend.Checked = answer.Healthy, checked && answered
+		backend.Redirected = true
+		for _, probe := range redirectionProbes(service, vip, own) {
+			answer, answered := look.ask(probe)
+			backend.Redirected, backend.Checked = backend.Redirected && answer.Healthy, backend.Checked && answered
+		}
 	}
 	return backend, verdict.Unauthorized
 }
@@ -234,21 +237,22 @@ func (m *Monitor) describeOne(look survey, service config.Service, vip, own neti
 // mayBeRedirected reports whether a backend without a listener could be served. Netfilter may translate
 // the service's own port, and the dataplane would then disown what it can't find in conntrack.
 func mayBeRedirected(service config.Service, vip, own netip.Addr) bool {
+	samePort := service.TargetPort == service.Port
 	if service.Protocol == table.UDP {
-		return service.TargetPort == service.Port // No relay would lead it to another port.
+		return own.Is4() == vip.Is4() && samePort // No relay would lead it to another port.
 	}
-	return own.Is4() == vip.Is4() && (loader.AsksConntrack() || service.TargetPort != service.Port)
+	return own.Is4() == vip.Is4() && (loader.AsksConntrack() || !samePort)
 }
 
-// redirectionProbe asks whether a port without a listener takes connections all the same. The service's
+// redirectionProbes asks whether a port without a listener takes connections all the same. The service's
 // own check can't tell: it may ask another port or nothing, and its verdict may be older than the
 // listener's death. The path, which a TCP check ignores, keeps the two subjects apart.
-func redirectionProbe(service config.Service, vip, own netip.Addr) health.Subject {
-	if service.Protocol == table.UDP {
-		return health.LocalUDPPort(netip.AddrPortFrom(vip, service.Port))
+func redirectionProbes(service config.Service, vip, own netip.Addr) []health.Subject {
+	if service.Protocol == table.UDP { // Clients outside come to the first, and those on the nodes to the second.
+		return []health.Subject{health.LocalUDPPort(netip.AddrPortFrom(vip, service.Port)), health.LocalUDPPort(netip.AddrPortFrom(own, service.Port))}
 	}
 	check := config.Check{Type: config.CheckTCP, Path: "redirection", Port: service.TargetPort, Interval: service.Check.Interval, Timeout: service.Check.Timeout}
-	return health.Subject{Check: check, Target: netip.AddrPortFrom(own, service.TargetPort)}
+	return []health.Subject{{Check: check, Target: netip.AddrPortFrom(own, service.TargetPort)}}
 }
 
 // listenerFor picks the address of the listener that should get a VIP's connections. One on loopback

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func TestFingerprintCoversOnlySharedSettings(t *testing.T) {
@@ -129,7 +131,7 @@ func visitFields(path string, value reflect.Value, visit func(path string, field
 // setExample gives a field a value that is neither zero nor its default.
 func setExample(t *testing.T, path string, field reflect.Value) {
 	t.Helper()
-	for _, example := range []any{OtherPortsDrop, netip.MustParsePrefix("10.0.0.0/8"), [3]uint32{1}, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddrPort("10.0.0.1:1")} {
+	for _, example := range []any{OtherPortsDrop, table.UDP, netip.MustParsePrefix("10.0.0.0/8"), [3]uint32{1}, netip.MustParseAddr("10.0.0.1"), netip.MustParseAddrPort("10.0.0.1:1")} {
 		if field.Type() == reflect.TypeOf(example) {
 			field.Set(reflect.ValueOf(example))
 			return

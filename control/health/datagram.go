@@ -22,7 +22,7 @@ const (
 	refusalPatience = 100 * time.Millisecond
 )
 
-// LocalUDPPort returns a subject that passes while an empty datagram to a port of one of this node's VIPs is not
+// LocalUDPPort returns a subject that passes while an empty datagram to a port of one of this node's addresses is not
 // refused. Without a listener that means that the host's netfilter leads it to one.
 func LocalUDPPort(target netip.AddrPort) Subject {
 	return Subject{config.Check{Type: checkLocalUDP, Port: target.Port(), Interval: refusalInterval, Timeout: refusalPatience, Rise: 1}, target}

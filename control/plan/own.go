@@ -182,6 +182,8 @@ func (b *ownBackend) describe(at *moment, from origin, absence Cause, linkSettli
 		if at.hasConnections(id) {
 			report.Status = StatusOwning
 		}
+	case id.IsUDP() && b.Checked && !b.Healthy:
+		report.Cause = CauseCheckFailed // Its flows must leave it, even if it is drained.
 	case at.Drained:
 		report.Cause = CauseDrained
 	case !b.Checked:
@@ -229,12 +231,9 @@ func (o *ownBackends) targets(from origin) []localTarget {
 	targets := make([]localTarget, len(from.config.Services))
 	for i, service := range from.config.Services {
 		b, address := o.byPort[service.PortID()], from.config.Address
-		// The VIP's other ports may be closed to this node's pods, or be other services'.
-		elsewhere := b.Redirected || service.TargetPort != service.Port
-		if service.Protocol == table.UDP {
-			// A server on all addresses replies from the node's own, unless it takes care. The host's rules see to a redirected one.
-			elsewhere = !b.Redirected
-		}
+		// The VIP's other ports may be closed to this node's pods, or be other services'. A UDP server on all addresses
+		// replies from the node's own, unless it takes care.
+		elsewhere := b.Redirected || service.TargetPort != service.Port || service.Protocol == table.UDP
 		if b.bound() {
 			address = b.listener
 		} else if elsewhere && from.sharesFamily() {

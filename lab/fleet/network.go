@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // The agents' ports, as docs/netfilter.md gives them. They are not taken from the agent's code,
@@ -28,15 +30,20 @@ func (n *Node) openAgentPorts() error {
 
 // openServicePorts opens what docs/netfilter.md asks for a config. A bad one, which tests write on purpose, asks for nothing.
 func (n *Node) openServicePorts(text string) error {
-	var ports []uint16
+	var tcp, udp []uint16
 	if settings, err := (config.Source{}).Parse([]byte(text)); err == nil {
 		for _, vip := range settings.VIPs {
 			for _, service := range vip.Services {
-				ports = append(ports, service.Port, service.TargetPort, service.Check.Port)
+				if service.Protocol == table.UDP {
+					udp = append(udp, service.Port, service.TargetPort)
+				} else {
+					tcp = append(tcp, service.Port, service.TargetPort)
+				}
+				tcp = append(tcp, service.Check.Port)
 			}
 		}
 	}
-	return n.OpenPorts(lab.TCP, ports...)
+	return errors.Join(n.OpenPorts(lab.TCP, tcp...), n.OpenPorts(lab.UDP, udp...))
 }
 
 // gatewaysFor returns the gateway's addresses that are on the host's subnets.

@@ -23,7 +23,7 @@ type handoff struct {
 func (h handoff) Accept() (net.Conn, error) { return <-h.conns, nil }
 
 func (s *server) startHTTPS(listener net.Listener) error {
-	certificate, err := selfSigned(s.name)
+	certificate, err := SelfSigned(s.name)
 	if err != nil {
 		return fmt.Errorf("make a certificate: %w", err)
 	}
@@ -43,7 +43,8 @@ func (s *server) startHTTPS(listener net.Listener) error {
 	return nil
 }
 
-func selfSigned(name string) (tls.Certificate, error) {
+// SelfSigned returns a certificate with that common name.
+func SelfSigned(name string) (tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return tls.Certificate{}, err

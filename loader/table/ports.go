@@ -89,14 +89,21 @@ func (s ServiceID) Compare(other ServiceID) int {
 
 func (s ServiceID) String() string { return s.AddrPort().String() + s.Port.Protocol.suffix() }
 
-// MarshalText uses the form of String.
-func (s ServiceID) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+// MarshalText uses the form of String, and no text for the zero value.
+func (s ServiceID) MarshalText() ([]byte, error) {
+	text, err := s.AddrPort().MarshalText()
+	return append(text, s.Port.Protocol.suffix()...), err
+}
 
 // UnmarshalText also takes /tcp.
 func (s *ServiceID) UnmarshalText(text []byte) error {
 	address, suffix, hasProtocol := strings.Cut(string(text), "/")
-	dialled, err := netip.ParseAddrPort(address)
+	var dialled netip.AddrPort
 	var protocol Protocol
+	var err error
+	if len(text) > 0 {
+		dialled, err = netip.ParseAddrPort(address)
+	}
 	if err == nil && hasProtocol {
 		err = protocol.UnmarshalText([]byte(suffix))
 	}

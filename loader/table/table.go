@@ -52,7 +52,7 @@ type Station struct {
 	MAC     MAC
 	// TunnelMTU is the largest packet that the tunnel to it carries. With zero, tries go bare.
 	TunnelMTU MTU
-	// BothWays says that its replies must come through the holder. The dataplane only keeps it for the next agent.
+	// BothWays says that its replies must come through the holder.
 	BothWays bool
 }
 

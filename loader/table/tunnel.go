@@ -54,5 +54,12 @@ func (v VIP) Station(member MemberID) (Station, bool) {
 // Tunnels reports whether this node wraps any of the VIP's packets.
 func (v VIP) Tunnels() bool { return v.LeastTunnelMTU() != 0 || v.ReplyVia != Tunnel{} }
 
+// LeastReplyMTU is LeastTunnelMTU among the stations that are BothWays. This node's replies may have to take one of
+// those once it is not the holder.
+func (v VIP) LeastReplyMTU() MTU {
+	v.Stations = slices.DeleteFunc(slices.Clone(v.Stations), func(s Station) bool { return !s.BothWays })
+	return v.LeastTunnelMTU()
+}
+
 // Tunnels reports whether this node wraps any packets.
 func (t Table) Tunnels() bool { return slices.ContainsFunc(t.VIPs, VIP.Tunnels) }
