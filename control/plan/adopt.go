@@ -55,6 +55,9 @@ func adoptedVIPReport(vip table.VIP, at table.Station) VIPReport {
 			continue
 		}
 		adopted := ServiceReport{Name: service.Name, Port: service.Port, Protocol: service.Protocol, Status: StatusOwning}
+		if rolesIn(service, at.Member)&(table.Sought|table.Taker) != 0 {
+			adopted.Status = StatusListening // Only one that listens keeps its UDP flows.
+		}
 		if i := slices.IndexFunc(service.Peers, func(p netip.AddrPort) bool { return p.Addr() == at.Address }); i >= 0 {
 			adopted.Status, adopted.Target = StatusListening, service.Peers[i]
 		}
@@ -133,7 +136,7 @@ func (f *pathFinder) adopt(now time.Time, station table.Station, roles table.Rol
 	case station.TunnelMTU != 0:
 		f.way = tunnel{}
 	case roles != 0:
-		f.way = direct{}
+		f.way, f.adoptedDirect = direct{}, roles&table.Live != 0
 	}
 	if roles&table.MayOwn != 0 {
 		f.lastTried = now

@@ -72,6 +72,8 @@ type pathFinder struct {
 	// lastTried is when tries last reached it, and wrapped whether they went through the tunnel.
 	lastTried time.Time
 	wrapped   bool
+	// adoptedDirect says that an earlier agent sent it bare tries, so a route through a router is no news.
+	adoptedDirect bool
 }
 
 // choose takes the best way that is open and has not failed its tests.
@@ -82,6 +84,7 @@ func (f *pathFinder) choose(at *moment, from origin, to station) {
 	}
 	best := f.bestWay(from, to)
 	f.way, f.detour, f.setback = best.way, best.detour, best.setback
+	f.adoptedDirect = f.adoptedDirect && f.way == direct{}
 
 	if f.way == (direct{}) {
 		f.lastTried, f.wrapped = at.now, false
@@ -130,7 +133,7 @@ func (f *pathFinder) bestWay(from origin, to station) (best route) {
 		case passed:
 			best.way, best.detour = candidate, cmp.Or(best.detour, allowed.restriction)
 			return best
-		case f.way == nil || f.way == direct{} && f.routed():
+		case f.way == nil || f.way == direct{} && f.routed() && !f.adoptedDirect:
 			return route{way: untested{}}
 		default:
 			return f.route // The last decision stands until the tests have ended.

@@ -33,7 +33,9 @@ type spreads map[uint16]spread
 // follow brings them up to date, and returns the ports of the services that must seek.
 func (s *spreads) follow(now time.Time, p picture) (seeking []uint16) {
 	var next spreads
-	for _, service := range p.services() {
+	services := p.services()
+	divided := slices.ContainsFunc(services, func(s ServiceReport) bool { return s.Protocol == table.UDP }) && areDivided(p.members)
+	for _, service := range services {
 		if service.Protocol != table.UDP {
 			continue
 		}
@@ -46,7 +48,7 @@ func (s *spreads) follow(now time.Time, p picture) (seeking []uint16) {
 			next = spreads{}
 		}
 		next[service.Port] = current
-		if now.Sub(current.since) < seekingTime || slices.ContainsFunc(backends, backend.mayHaveDisplacedFlows) {
+		if divided || now.Sub(current.since) < seekingTime || slices.ContainsFunc(backends, backend.mayHaveDisplacedFlows) {
 			seeking = append(seeking, service.Port)
 		}
 	}
@@ -56,6 +58,19 @@ func (s *spreads) follow(now time.Time, p picture) (seeking []uint16) {
 
 // mayHaveDisplacedFlows is true too of one whose agent can't say.
 func (b backend) mayHaveDisplacedFlows() bool { return b.listens() && (b.Displaced || !b.current) }
+
+// areDivided reports whether some member does not hear another. It can't tell which of its flows that one has displaced.
+func areDivided(members []machine) bool {
+	for _, m := range members {
+		isUnheard := func(other machine) bool {
+			return other.reach == reachLive && other.vip.Active && other.member != m.member && !slices.Contains(m.vip.Hears, other.member.Instance)
+		}
+		if m.current && m.vip.Active && slices.ContainsFunc(members, isUnheard) {
+			return true
+		}
+	}
+	return false
+}
 
 func takersAmong(placed []table.Backend) (takers []table.Weighted) {
 	role := takersRole(placed)

@@ -107,8 +107,8 @@ type BackendView struct {
 
 // Ails reports whether it is silent, or listens and is not Ready. One that does not listen may well be meant not to:
 // workers have no apiserver.
-func (b BackendView) Ails() bool {
-	return b.State == table.StateSuspect || b.State == table.StateGone || b.Listening && b.State != table.StateReady
+func (view BackendView) Ails() bool {
+	return view.State == table.StateSuspect || view.State == table.StateGone || view.Listening && view.State != table.StateReady
 }
 
 // Reasons for which a node is passive.
