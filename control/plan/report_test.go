@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/xdplb/xdplb/control/plan"
@@ -25,6 +26,7 @@ func TestReportWireFormat(t *testing.T) {
 				{Name: "supervisor", Port: 9345, Status: plan.StatusListening, Reason: "drained"},
 				{Name: "old", Port: 80, Status: plan.StatusOwning, Retired: true},
 				{Name: "ingress", Port: 8080, Status: plan.StatusIdle},
+				{Name: "quic", Port: 443, Protocol: table.UDP, Status: plan.StatusReady, Displaced: true},
 			},
 		}, {
 			VIP: netip.MustParseAddr("fd00::10"), Address: netip.MustParseAddr("fd00::11"), MAC: table.MAC{2, 0, 0, 0, 0, 0xb}, Attach: "tc",
@@ -62,5 +64,40 @@ func TestWireFormatOfLaterFields(t *testing.T) {
 	var decoded plan.VIPReport
 	if err := json.Unmarshal([]byte(wire), &decoded); err != nil || !reflect.DeepEqual(decoded, want) {
 		t.Errorf("the report is decoded as %+v with error %v", decoded, err)
+	}
+}
+
+// Release 309003c knows only "services", and would take any that it found there for TCP ones.
+func TestUDPServicesAreSentApart(t *testing.T) {
+	dns := plan.ServiceReport{Name: "dns", Port: 53, Protocol: table.UDP, Status: plan.StatusReady, Displaced: true}
+	syslog := plan.ServiceReport{Name: "syslog", Port: 514, Protocol: table.UDP, Status: plan.StatusIdle}
+	transfers := plan.ServiceReport{Name: "transfers", Port: 53, Status: plan.StatusListening}
+	type services = []plan.ServiceReport
+	for name, test := range map[string]struct{ all, tcp, udp services }{
+		"TCP alone": {all: services{transfers}, tcp: services{transfers}},
+		"UDP alone": {all: services{dns, syslog}, udp: services{dns, syslog}},
+		"both":      {all: services{dns, transfers, syslog}, tcp: services{transfers}, udp: services{dns, syslog}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			encoded, err := json.Marshal(plan.Report{VIPs: []plan.VIPReport{{Services: test.all}}})
+			if err != nil {
+				t.Fatal(err)
+			}
+			var sent struct {
+				VIPs []struct{ Services, UDPServices services }
+			}
+			if err := json.Unmarshal(encoded, &sent); err != nil {
+				t.Fatal(err)
+			}
+			sameName := func(a, b plan.ServiceReport) bool { return a.Name == b.Name }
+			if lists := sent.VIPs[0]; !slices.EqualFunc(lists.Services, test.tcp, sameName) || !slices.EqualFunc(lists.UDPServices, test.udp, sameName) {
+				t.Errorf("the report is encoded as %s", encoded)
+			}
+
+			var decoded plan.Report
+			if err := json.Unmarshal(encoded, &decoded); err != nil || !slices.Equal(decoded.VIPs[0].Services, slices.Concat(test.tcp, test.udp)) {
+				t.Errorf("the report is decoded as %+v with error %v", decoded, err)
+			}
+		})
 	}
 }
