@@ -10,24 +10,20 @@ import (
 	monitor "github.com/xdplb/xdplb/control/backend"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // checkOwn looks at this node's backends, and counts its connections.
 func (p *process) checkOwn() {
-	backends := map[netip.AddrPort]plan.Backend{}
-	for _, entry := range p.settings().VIPs {
-		for _, service := range entry.Services {
-			key := netip.AddrPortFrom(entry.Address, service.Port)
-			backends[key] = p.describeBackend(key)
-		}
-	}
+	backends, udpBackends, udpFlows := p.describeBackends(table.TCP), p.describeBackends(table.UDP), p.kernel.countFlows()
+	p.kernel.noteRecoveries(udpBackends)
 	sockets, flows := map[netip.AddrPort]int{}, map[netip.AddrPort]int{}
 	for _, c := range p.world.connections {
 		switch {
 		case c.translator == p.kernel:
-			flows[c.service()]++
+			flows[c.service().AddrPort()]++
 		case c.anchor() == p.kernel:
-			sockets[c.service()]++
+			sockets[c.service().AddrPort()]++
 		}
 	}
 	last := p.facts.Backends
@@ -38,6 +34,10 @@ func (p *process) checkOwn() {
 		for service := range backends {
 			sockets = with(sockets, service, max(1, sockets[service]))
 		}
+		for service := range udpBackends {
+			counted := last.Census.UDPFlows[service]
+			udpFlows = with(udpFlows, service, plan.UDPFlows{Open: max(1, counted.Open), Displaced: max(1, counted.Displaced)})
+		}
 	}
 	open := map[netip.AddrPort]int{}
 	maps.Copy(open, sockets)
@@ -45,18 +45,32 @@ func (p *process) checkOwn() {
 		open[service] += count
 	}
 	sameCounts := maps.Equal(sockets, last.Census.Sockets) && maps.Equal(flows, last.Census.Flows)
-	if sameCounts && maps.Equal(backends, last.Backends) && (problem == nil) == (last.Problem == nil) {
+	sameUDP := maps.Equal(udpBackends, last.UDPBackends) && maps.Equal(udpFlows, last.Census.UDPFlows)
+	if sameCounts && sameUDP && maps.Equal(backends, last.Backends) && (problem == nil) == (last.Problem == nil) {
 		return
 	}
 	p.post(func(facts *agent.Facts) {
-		facts.Backends = monitor.Snapshot{Backends: backends, Census: monitor.Census{Sockets: sockets, Flows: flows, Open: open}, Problem: problem}
+		census := monitor.Census{Sockets: sockets, Flows: flows, Open: open, UDPFlows: udpFlows}
+		facts.Backends = monitor.Snapshot{Backends: backends, UDPBackends: udpBackends, Census: census, Problem: problem}
 	})
 }
 
-func (p *process) describeBackend(service netip.AddrPort) plan.Backend {
-	server := p.kernel.backends[service.Port()]
+func (p *process) describeBackends(protocol table.Protocol) map[netip.AddrPort]plan.Backend {
+	backends := map[netip.AddrPort]plan.Backend{}
+	for _, entry := range p.settings().VIPs {
+		for _, service := range entry.Services {
+			if id := service.PortID().On(entry.Address); service.Protocol == protocol {
+				backends[id.AddrPort()] = p.describeBackend(id)
+			}
+		}
+	}
+	return backends
+}
+
+func (p *process) describeBackend(service table.ServiceID) plan.Backend {
+	server := p.kernel.backends[service.Port]
 	switch {
-	case slices.Contains(p.state.Plan.Unlisted, service):
+	case !service.IsUDP() && slices.Contains(p.state.Plan.Unlisted, service.AddrPort()):
 		return plan.Backend{Checked: true, Unlisted: true}
 	case !server.listening:
 		return plan.Backend{Checked: true, Reason: "refused"}
@@ -109,7 +123,7 @@ func (c *checker) ask() {
 	switch {
 	case result == reset:
 		c.conclude(plan.Refused, checkInterval)
-	case to.kernel.backends[target.Port()].ready:
+	case to.kernel.backends[tcp(target.Port())].ready:
 		c.conclude(plan.Passed, checkInterval)
 	default:
 		c.conclude(plan.Failed, checkInterval)

@@ -21,6 +21,7 @@ const (
 	defectIgnoresDeaths   defect = "leaves connections to dead backends open"
 	defectForgetsClaims   defect = "acknowledges claims that it has not read"
 	defectForgetsRevision defect = "starts its revision anew after a spell as a client"
+	defectSeeksOnlyTakers defect = "seeks no flows at a backend that takes no new ones"
 )
 
 func (d defect) spoilStart(start *agent.Start) {
@@ -51,6 +52,13 @@ func (d defect) spoilService(service *table.Service) {
 		service.Backends = those(service.Backends, func(b table.Backend) bool { return b.Roles.State() != table.StateDraining })
 	case defectDropsFlows:
 		service.Translating = slices.ContainsFunc(service.Backends, func(b table.Backend) bool { return b.Roles&table.NAT != 0 })
+	case defectSeeksOnlyTakers:
+		service.Backends = slices.Clone(service.Backends)
+		for i, b := range service.Backends {
+			if b.Roles&table.Taker == 0 {
+				service.Backends[i].Roles &^= table.Sought
+			}
+		}
 	default:
 	}
 }
@@ -65,6 +73,7 @@ func TestPlantedDefectsAreFound(t *testing.T) {
 		defectDropsFlows:      "by NAT on",
 		defectIgnoresDeaths:   "which has no power",
 		defectForgetsRevision: "revision goes from",
+		defectSeeksOnlyTakers: "moved or refused",
 	} {
 		t.Run(string(planted), func(t *testing.T) {
 			t.Parallel()

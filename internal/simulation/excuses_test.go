@@ -39,7 +39,7 @@ const (
 
 var allExcuses = []excuse{
 	excuseGone, excuseFrozen, excuseJustStarted, excuseNewService, excuseApart, excuseOrphan, excuseMoved, excuseFiltered,
-	excuseRebooted, excuseDetached,
+	excuseRebooted, excuseDetached, excuseOutOfReach, excuseRecovered, excuseReturned, excuseLeft,
 }
 
 const (
@@ -53,7 +53,11 @@ const (
 
 func (w *world) judge(c *connection, by *machine, why excuse) {
 	if !slices.Contains(w.tolerated, why) {
-		w.fail(fmt.Errorf("%s ended %s (excuse: %q)", by.name, c, why))
+		deed := "ended"
+		if c.isUDP() {
+			deed = "moved or refused"
+		}
+		w.fail(fmt.Errorf("%s %s %s (excuse: %q)", by.name, deed, c, why))
 		return
 	}
 	w.excused[why]++
@@ -73,7 +77,7 @@ func (w *world) excuseForReset(c *connection, by *machine) excuse {
 	tooEarly := !serving || plannedAt < servingSince+noticeTime
 	known, met := agent.met[owner.instance]
 	entry, _ := by.kernel.table.VIP(c.vip.address())
-	_, listed := entry.Service(c.port)
+	_, listed := entry.ServiceOn(c.port)
 
 	forwarding := by.vipConfig(c.vip).Forwarding
 	provenAt := by.kernel.pathProvenAt(news, c.vip, owner)

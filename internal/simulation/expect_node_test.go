@@ -18,6 +18,14 @@ func (m *machine) expect(what string, args []string) error {
 		return same("the rows have", m.backendsWith(^table.Roles(0)), args)
 	case "translates":
 		return same("it uses NAT for", m.backendsWith(table.NAT), args)
+	case "seeks":
+		return same("it seeks flows at", m.backendsWith(table.Sought), args)
+	case "blames":
+		var causes []string
+		for _, backend := range m.viewsOf(args[0]) {
+			causes = append(causes, string(backend.Cause))
+		}
+		return same("the cause of its state is", causes, args[1:])
 	case "gives":
 		return same("its roles are", m.rolesOf(args[0]), args[1:])
 	case "reaches":
@@ -93,7 +101,7 @@ func (m *machine) service() table.Service {
 		return table.Service{}
 	}
 	entry, _ := m.kernel.table.VIP(m.world.focus.address())
-	service, _ := entry.Service(m.world.ports[0])
+	service, _ := entry.ServiceOn(m.world.ports[0])
 	return service
 }
 
@@ -107,7 +115,7 @@ func (m *machine) backendsWith(anyOf table.Roles) (names []string) {
 }
 
 func (m *machine) rolesOf(backend string) (roles []string) {
-	for bit, name := range strings.Fields("Ready Fallback Live MayOwn NAT") {
+	for bit, name := range strings.Fields("Ready Fallback Live MayOwn NAT Sought Taker") {
 		if slices.Contains(m.backendsWith(1<<bit), backend) {
 			roles = append(roles, name)
 		}
@@ -122,7 +130,7 @@ func (m *machine) view() plan.VIPView {
 func (m *machine) viewsOf(member string) (views []plan.BackendView) {
 	for _, service := range m.view().Services {
 		for _, backend := range service.Backends {
-			if service.Port == m.world.ports[0] && m.world.nameOf(backend.Member.Addr) == member {
+			if service.PortID() == m.world.ports[0] && m.world.nameOf(backend.Member.Addr) == member {
 				views = append(views, backend)
 			}
 		}

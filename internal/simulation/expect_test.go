@@ -56,6 +56,10 @@ func (w *world) expect(words []string) error {
 		return w.expectOutage(args)
 	case "owners":
 		return same("the open connections belong to", w.owners(w.connections), args)
+	case "flows-on":
+		return w.expectFlowsOn(args)
+	case "moves":
+		return same("the number of moves of flows is", []string{strconv.Itoa(w.moves)}, args)
 	case "resets":
 		if w.excused[excuse(args[0])] == 0 {
 			return fmt.Errorf("no connection was reset as %s", args[0])

@@ -28,7 +28,7 @@ type acquaintance struct {
 	address  netip.Addr
 	since    moment
 	revision plan.Revision
-	services []netip.AddrPort
+	services []table.ServiceID
 }
 
 // gossiper returns the machine's agent, if that listens to other members.
@@ -64,10 +64,10 @@ func (p *process) Publish(report plan.Report, audience []table.MemberID) {
 }
 
 func (k *kernel) noteReport(report plan.Report) {
-	since := map[netip.AddrPort]moment{}
+	since := map[table.ServiceID]moment{}
 	for _, part := range report.VIPs {
 		for _, service := range part.Services {
-			key := netip.AddrPortFrom(part.VIP, service.Port)
+			key := service.PortID().On(part.VIP)
 			earlier, served := k.servingSince[key]
 			switch {
 			case service.Status == plan.StatusIdle:
@@ -176,7 +176,7 @@ func (p *process) meetAdopted() {
 		for _, service := range entry.Services {
 			for _, backend := range service.Backends {
 				known := p.met[instances[backend.Member]]
-				known.services = append(known.services, netip.AddrPortFrom(entry.Address, service.Port))
+				known.services = append(known.services, service.PortID().On(entry.Address))
 				p.met[instances[backend.Member]] = known
 			}
 		}
@@ -194,7 +194,7 @@ func (p *process) meet(report plan.Report) {
 	for _, part := range report.VIPs {
 		for _, service := range part.Services {
 			if part.Active {
-				known.services = append(known.services, netip.AddrPortFrom(part.VIP, service.Port))
+				known.services = append(known.services, service.PortID().On(part.VIP))
 			}
 		}
 	}

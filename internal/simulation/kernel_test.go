@@ -18,13 +18,15 @@ type kernel struct {
 	*machine
 	instance table.Instance
 	bootedAt moment
-	backends map[uint16]backend
+	backends map[table.PortID]backend
 
 	// These are the dataplane's maps.
 	table     table.Table
 	claims    [config.MaxVIPs]claims
 	leaseEnds moment
 	revision  plan.Revision
+	// lastingFlows are its notes of the UDP flows that have had more than one datagram.
+	lastingFlows []*flowNote
 	// echoAddress is where it answers echoes.
 	echoAddress netip.Addr
 
@@ -59,7 +61,9 @@ type history struct {
 	planned   *process
 	plannedAt moment
 	// servingSince has when its reports began to say so, for each service.
-	servingSince map[netip.AddrPort]moment
+	servingSince map[table.ServiceID]moment
+	// recoveredAt has since when each UDP backend has passed every check.
+	recoveredAt map[table.ServiceID]moment
 	hearsay
 	// inherited is a copy of that from when the last agent that planned was followed by another.
 	inherited hearsay
@@ -86,9 +90,9 @@ type path struct {
 
 func newKernel(m *machine) *kernel {
 	return &kernel{
-		machine: m, instance: table.Instance(m.world.random.Uint64()), bootedAt: m.world.now - bootTime, backends: map[uint16]backend{},
+		machine: m, instance: table.Instance(m.world.random.Uint64()), bootedAt: m.world.now - bootTime, backends: map[table.PortID]backend{},
 		history: history{
-			hearsay: hearsay{map[table.Instance]moment{}, map[path]moment{}}, servingSince: map[netip.AddrPort]moment{},
+			hearsay: hearsay{map[table.Instance]moment{}, map[path]moment{}}, servingSince: map[table.ServiceID]moment{},
 			detachedAt: never, translatedAt: never,
 		},
 	}
@@ -129,7 +133,7 @@ func (m *machine) answersProbe(from *machine, probe plan.Endpoint) bool {
 	case m.entry(vipAt(probe.Address)) == nil:
 		return false
 	case probe.Tunnel.AsReply:
-		return from.tunnelsTo(m, probe.Tunnel.To) && m.lists(vipAt(probe.Address), probe.TryPort) &&
+		return from.tunnelsTo(m, probe.Tunnel.To) && m.listsNumber(vipAt(probe.Address), probe.TryPort) &&
 			m.filter != filterAnswers && m.filter != filterState && from.filter != filterState
 	case probe.Tunnel.To.IsValid():
 		return from.tunnelsTo(m, probe.Tunnel.To) && probe.Tunnel.Size <= min(m.pathMTU, from.pathMTU)
@@ -145,11 +149,15 @@ func (m *machine) tunnelsTo(to *machine, address netip.Addr) bool {
 	return to.handlesEchoes() && to.kernel.echoAddress == address && m.filter != filterTunnel && to.filter != filterTunnel
 }
 
-func (m *machine) lists(v vip, port uint16) (listed bool) {
+func (m *machine) lists(v vip, port table.PortID) (listed bool) {
 	if entry := m.entry(v); entry != nil {
-		_, listed = entry.Service(port)
+		_, listed = entry.ServiceOn(port)
 	}
 	return listed
+}
+
+func (m *machine) listsNumber(v vip, port uint16) bool {
+	return m.lists(v, tcp(port)) || m.lists(v, table.PortID{Number: port, Protocol: table.UDP})
 }
 
 func (m *machine) echo(roundTrip time.Duration) plan.Echo {

@@ -27,8 +27,8 @@ type machine struct {
 	// muted says that the gossip port is blocked, to it and from it.
 	muted  bool
 	filter filter
-	// filteredUntil is when a filterTunnel last went.
-	filteredUntil moment
+	// filteredUntil is when a filterTunnel last went, and statefulUntil a filterState.
+	filteredUntil, statefulUntil moment
 	// pathMTU is the largest packet that gets to it or from it.
 	pathMTU table.MTU
 
@@ -39,6 +39,8 @@ type machine struct {
 
 	// apartAt is when it last could not talk with another machine.
 	apartAt map[*machine]moment
+	// readdressedAt is when it last got a new address.
+	readdressedAt moment
 	// rejoinedAt is when a partition between it and another member last healed.
 	rejoinedAt moment
 }
@@ -50,9 +52,12 @@ type backend struct {
 	boundAway bool
 }
 
+func (b backend) healthy() bool { return b.listening && b.ready }
+
 func (w *world) addMachine(name string) *machine {
 	m := &machine{
-		host: w.addHost(name), world: w, apartAt: map[*machine]moment{}, rejoinedAt: never, filteredUntil: never, pathMTU: linkMTU,
+		host: w.addHost(name), world: w, apartAt: map[*machine]moment{}, readdressedAt: never, rejoinedAt: never,
+		filteredUntil: never, statefulUntil: never, pathMTU: linkMTU,
 		address: netip.AddrFrom4([4]byte{10, 0, 0, byte(len(w.machines) + 1)}),
 		config:  defaultConfig(),
 	}
@@ -81,7 +86,7 @@ func (m *machine) leaveSubnet(behindRouter bool) {
 func (m *machine) readdress() {
 	bytes := m.address.As4()
 	bytes[2]++
-	m.address = netip.AddrFrom4(bytes)
+	m.address, m.readdressedAt = netip.AddrFrom4(bytes), m.world.now
 	if m.agent != nil {
 		m.agent.followHost()
 	}
@@ -113,12 +118,15 @@ func (m *machine) setFilter(next filter) {
 	if m.filter == filterTunnel {
 		m.filteredUntil = m.world.now
 	}
+	if m.filter == filterState {
+		m.statefulUntil = m.world.now
+	}
 	m.filter = next
 }
 
 // changeBackends applies to those on the given ports, or else to those of the configured services.
 // An agent notices at its next check.
-func (m *machine) changeBackends(ports []uint16, change func(port uint16, b *backend)) {
+func (m *machine) changeBackends(ports []table.PortID, change func(port table.PortID, b *backend)) {
 	if m.kernel == nil {
 		return
 	}

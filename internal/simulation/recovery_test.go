@@ -87,7 +87,10 @@ func (w *world) settle() {
 		}
 		return errors.Join(w.quietFor(time.Second), w.checkSettled())
 	})
-	w.tolerated = []excuse{excuseFrozen, excuseOrphan, excuseMoved, excuseFiltered}
+	w.tolerated = []excuse{excuseFrozen, excuseOrphan, excuseMoved, excuseFiltered, excuseReturned}
+	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.filter != filterNothing }) {
+		w.tolerated = append(w.tolerated, excuseOutOfReach)
+	}
 	if slices.ContainsFunc(w.machines, (*machine).isRoutedTo) {
 		w.tolerated = append(w.tolerated, excuseJustStarted)
 	}
@@ -99,7 +102,7 @@ func (w *world) settle() {
 
 func (w *world) checkSettled() error {
 	for v := range w.vips {
-		if err := w.checkHolder(v); err != nil {
+		if err := errors.Join(w.checkHolder(v), w.checkFlowsHaveLeft(v)); err != nil {
 			return err
 		}
 	}
@@ -160,10 +163,10 @@ func (w *world) failOver(v vip) {
 
 // couldServe reports whether it could have every new connection accepted, as a VIP's holder and without another machine.
 func (m *machine) couldServe(v vip, without *machine) bool {
-	own, configured := m.serviceConfig(v, apiPort)
+	own, configured := m.serviceConfig(v, tcp(apiPort))
 	forwarding := m.vipConfig(v).Forwarding
 	return slices.ContainsFunc(m.world.machines, func(server *machine) bool {
-		if server == without || server.kernel == nil || !server.kernel.backends[apiPort].listening {
+		if server == without || server.kernel == nil || !server.kernel.backends[tcp(apiPort)].listening {
 			return false
 		}
 		if server.agentless {
@@ -177,6 +180,6 @@ func (m *machine) couldServe(v vip, without *machine) bool {
 
 // offers reports whether its config has its own backend serve the apiserver's port on a VIP.
 func (m *machine) offers(v vip) bool {
-	service, configured := m.serviceConfig(v, apiPort)
+	service, configured := m.serviceConfig(v, tcp(apiPort))
 	return configured && (len(service.Backends) == 0 || slices.Contains(service.Backends, config.Peer{Name: m.name}))
 }

@@ -7,7 +7,11 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
+
+// One seed in udpShare has a UDP service beside each TCP one that can have it.
+const udpShare = 5
 
 // assemble makes a random cluster, and boots most of it.
 func (w *world) assemble() {
@@ -22,6 +26,9 @@ func (w *world) assemble() {
 		if allowsBackends(config.Forwarding(strings.TrimPrefix(mode, "forwarding="))) && w.chance(0.2) {
 			settings += fmt.Sprintf(" %s.backends=%s", v, w.someBackends())
 			listed = true
+		}
+		if mode != "forwarding=nat" && w.seed%udpShare == 0 {
+			settings += fmt.Sprintf(" %s.ports=6443,6443/udp", v)
 		}
 	}
 	w.settings = settings
@@ -58,7 +65,17 @@ func (w *world) assemble() {
 		}
 	}
 	w.wait(pick(w, 0, time.Second, time.Second, time.Second))
+	w.startFlows()
 	w.run("network %d%% %dms", pick(w, 0, 0, 2, 10, 25), pick(w, 0, 0, 5, 30))
+}
+
+func (w *world) startFlows() {
+	for v, entry := range w.machines[0].config.VIPs {
+		for _, service := range those(entry.Services, func(s config.Service) bool { return s.Protocol == table.UDP }) {
+			w.run("vip %s", vip(v))
+			w.run("flows %s 8 500ms", service.PortID())
+		}
+	}
 }
 
 func allowsBackends(forwarding config.Forwarding) bool {

@@ -62,13 +62,13 @@ var machineCommands = map[string]func(*machine){
 	"interrupt":       withAgent(func(p *process) { p.maps.interrupted = true }),
 }
 
-var backendCommands = map[string]func(*kernel, uint16, *backend){
-	"serve":     func(_ *kernel, _ uint16, b *backend) { *b = backend{listening: true, ready: true} },
-	"listen":    func(_ *kernel, _ uint16, b *backend) { b.listening = true },
-	"unready":   func(_ *kernel, _ uint16, b *backend) { b.ready = false },
-	"unlisten":  func(_ *kernel, _ uint16, b *backend) { b.listening = false },
-	"bind-away": func(_ *kernel, _ uint16, b *backend) { b.boundAway = true },
-	"crash": func(k *kernel, port uint16, b *backend) {
+var backendCommands = map[string]func(*kernel, table.PortID, *backend){
+	"serve":     func(_ *kernel, _ table.PortID, b *backend) { b.listening, b.ready, b.boundAway = true, true, false },
+	"listen":    func(_ *kernel, _ table.PortID, b *backend) { b.listening = true },
+	"unready":   func(_ *kernel, _ table.PortID, b *backend) { b.ready = false },
+	"unlisten":  func(_ *kernel, _ table.PortID, b *backend) { b.listening = false },
+	"bind-away": func(_ *kernel, _ table.PortID, b *backend) { b.boundAway = true },
+	"crash": func(k *kernel, port table.PortID, b *backend) {
 		*b = backend{}
 		k.world.closeAll(func(c *connection) bool { return c.owner == k && c.port == port })
 	},
@@ -92,13 +92,29 @@ var worldCommands = map[string]func(*world, []string){
 	"replay":      func(w *world, _ []string) { w.replay() },
 	"vip":         func(w *world, words []string) { w.focus = vip(w.parseNumber(strings.TrimPrefix(words[0], "v")) - 1) },
 	"dial":        func(w *world, words []string) { w.ports = w.parsePorts(words[0]) },
-	"hang-up":     func(w *world, _ []string) { w.closeAll(func(*connection) bool { return true }) },
-	"wait":        func(w *world, words []string) { w.wait(w.parseDuration(words[0])) },
-	"measure":     func(w *world, _ []string) { w.outages, w.providers[w.focus].calls = [config.MaxVIPs]outage{}, nil },
-	"tolerate":    func(w *world, words []string) { w.tolerated = append(w.tolerated, excuse(words[0])) },
-	"expect":      func(w *world, words []string) { w.fail(w.expect(words)) },
-	"forbid":      func(w *world, words []string) { w.forbidden = append(w.forbidden, words) },
-	"allow":       func(w *world, _ []string) { w.forbidden = nil },
+	"hang-up":     (*world).hangUp,
+	"flows": func(w *world, words []string) {
+		w.openFlows(w.parsePorts(words[0])[0], w.parseNumber(words[1]), w.parseDuration(words[2]))
+	},
+	"end-flows": func(w *world, words []string) {
+		owners := w.machinesNamed(words)
+		w.flows = those(w.flows, func(f *flow) bool { return f.owner == nil || !slices.Contains(owners, f.owner.machine) })
+	},
+	"wait":     func(w *world, words []string) { w.wait(w.parseDuration(words[0])) },
+	"measure":  (*world).measure,
+	"tolerate": func(w *world, words []string) { w.tolerated = append(w.tolerated, excuse(words[0])) },
+	"expect":   func(w *world, words []string) { w.fail(w.expect(words)) },
+	"forbid":   func(w *world, words []string) { w.forbidden = append(w.forbidden, words) },
+	"allow":    func(w *world, _ []string) { w.forbidden = nil },
+}
+
+func (w *world) hangUp([]string) {
+	w.closeAll(func(*connection) bool { return true })
+	w.flows = nil
+}
+
+func (w *world) measure([]string) {
+	w.outages, w.providers[w.focus].calls, w.moves = [config.MaxVIPs]outage{}, nil, 0
 }
 
 func withAgent(act func(*process)) func(*machine) {
@@ -120,14 +136,14 @@ func forDuration(act func(*machine, time.Duration)) func(*world, []string) {
 }
 
 // changeBackends takes machines, and then perhaps ports, as in "a b :80".
-func (w *world) changeBackends(words []string, change func(*kernel, uint16, *backend)) {
-	var ports []uint16
+func (w *world) changeBackends(words []string, change func(*kernel, table.PortID, *backend)) {
+	var ports []table.PortID
 	last := len(words) - 1
 	if list, given := strings.CutPrefix(words[last], ":"); given {
 		words, ports = words[:last], w.parsePorts(list)
 	}
 	for _, m := range w.machinesNamed(words) {
-		m.changeBackends(ports, func(port uint16, b *backend) { change(m.kernel, port, b) })
+		m.changeBackends(ports, func(port table.PortID, b *backend) { change(m.kernel, port, b) })
 	}
 }
 

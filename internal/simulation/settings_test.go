@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const checkInterval, checkTimeout = 500 * time.Millisecond, time.Second
@@ -16,23 +17,23 @@ func defaultConfig() config.Config {
 		Role: config.RoleMember, Priority: config.DefaultPriority, ProbeInterval: probeInterval, GoneAfter: goneAfter,
 		VIPs: []config.VIP{{
 			Address: vip(0).address(), Forwarding: config.ForwardingAuto, Announce: true, OnConflict: config.ConflictWait,
-			Services: []config.Service{serviceOn(apiPort)},
+			Services: []config.Service{serviceOn(tcp(apiPort))},
 		}},
 	}
 }
 
-func serviceOn(port uint16) config.Service {
-	check := config.Check{Type: config.CheckTCP, Port: port, Interval: checkInterval, Timeout: checkTimeout}
-	return config.Service{Name: "service", Port: port, TargetPort: port, Check: check}
+func serviceOn(port table.PortID) config.Service {
+	check := config.Check{Type: config.CheckTCP, Port: port.Number, Interval: checkInterval, Timeout: checkTimeout}
+	return config.Service{Name: "service", Port: port.Number, Protocol: port.Protocol, TargetPort: port.Number, Check: check}
 }
 
-func portsOf(cfg config.Config) (ports []uint16) {
+func portsOf(cfg config.Config) (ports []table.PortID) {
 	for _, entry := range cfg.VIPs {
 		for _, service := range entry.Services {
-			ports = append(ports, service.Port)
+			ports = append(ports, service.PortID())
 		}
 	}
-	slices.Sort(ports)
+	slices.SortFunc(ports, table.PortID.Compare)
 	return slices.Compact(ports)
 }
 
@@ -44,9 +45,9 @@ func (m *machine) vipConfig(v vip) config.VIP {
 	return m.config.VIPs[v]
 }
 
-func (m *machine) serviceConfig(v vip, port uint16) (config.Service, bool) {
+func (m *machine) serviceConfig(v vip, port table.PortID) (config.Service, bool) {
 	services := m.vipConfig(v).Services
-	i := slices.IndexFunc(services, func(s config.Service) bool { return s.Port == port })
+	i := slices.IndexFunc(services, func(s config.Service) bool { return s.PortID() == port })
 	if i < 0 {
 		return config.Service{}, false
 	}
@@ -95,15 +96,12 @@ func (w *world) setOnVIP(entry *config.VIP, key, value string) {
 		backends := entry.Services[0].Backends
 		entry.Services = nil
 		for _, port := range w.parsePorts(value) {
-			service := serviceOn(port)
-			service.Backends = backends
-			entry.Services = append(entry.Services, service)
+			entry.Services = append(entry.Services, serviceOn(port))
 		}
+		listBackends(entry.Services, backends)
 	case "backends":
 		entry.Services = slices.Clone(entry.Services)
-		for i := range entry.Services {
-			entry.Services[i].Backends = parsePeers(value)
-		}
+		listBackends(entry.Services, parsePeers(value))
 	case "forwarding":
 		entry.Forwarding = config.Forwarding(value)
 	case "onConflict":
@@ -115,6 +113,15 @@ func (w *world) setOnVIP(entry *config.VIP, key, value string) {
 		entry.Announce = value == "true"
 	default:
 		w.fail(fmt.Errorf("unknown setting %q", key))
+	}
+}
+
+// listBackends leaves out the UDP services, which may have no list.
+func listBackends(services []config.Service, backends []config.Peer) {
+	for i := range services {
+		if services[i].Protocol == table.TCP {
+			services[i].Backends = backends
+		}
 	}
 }
 

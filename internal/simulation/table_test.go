@@ -41,7 +41,7 @@ func checkTable(t table.Table) error {
 
 func checkEntry(entry table.VIP, members map[table.MemberID]bool) error {
 	stations, stationsErr := distinct(entry.Stations, func(s table.Station) table.MemberID { return s.Member })
-	_, portsErr := distinct(entry.Services, func(s table.Service) uint16 { return s.Port })
+	_, portsErr := distinct(entry.Services, func(s table.Service) table.PortID { return s.PortID() })
 	errs := []error{stationsErr, portsErr}
 	for _, station := range entry.Stations {
 		if !members[station.Member] {
@@ -74,6 +74,16 @@ func distinct[T any, Key comparable](items []T, keyOf func(T) Key) (map[Key]bool
 	return keys, nil
 }
 
+// describeRoles names those that a backend's state does not tell.
+func describeRoles(roles table.Roles) (text string) {
+	for i, name := range []string{"/nat", "/sought", "/taker"} {
+		if roles&(table.NAT<<i) != 0 {
+			text += name
+		}
+	}
+	return text
+}
+
 func (w *world) describeTable(t table.Table) string {
 	if len(t.VIPs) == 0 {
 		return " passive"
@@ -88,12 +98,10 @@ func (w *world) describeTable(t table.Table) string {
 			fmt.Fprintf(&text, " via %s", w.nameOf(entry.ReplyVia.Address))
 		}
 		for _, service := range entry.Services {
-			fmt.Fprintf(&text, " :%d", service.Port)
+			fmt.Fprintf(&text, " :%s", service.PortID())
 			for _, backend := range service.Backends {
 				fmt.Fprintf(&text, " %s=%s", w.nameOf(backend.Member.Addr), backend.Roles.State())
-				if backend.Roles&table.NAT != 0 {
-					text.WriteString("/nat")
-				}
+				text.WriteString(describeRoles(backend.Roles))
 				if station, _ := entry.Station(backend.Member); station.TunnelMTU != 0 {
 					text.WriteString("/tunnel")
 				}

@@ -16,15 +16,17 @@ type client struct {
 	cache [config.MaxVIPs]table.MAC
 }
 
-// A connection is a client's or, without one, that of a node's own process.
+// A connection is a client's or, without one, that of a node's own process. One to a UDP port is a flow.
 type connection struct {
 	client   *client
 	vip      vip
-	port     uint16
+	port     table.PortID
 	hash     uint64
 	openedAt moment
 
-	// owner is the kernel whose backend accepted it, and forwarded says that it came there as a try.
+	// enteredBy is the node that its latest packet reached first.
+	enteredBy *machine
+	// owner is the kernel whose backend accepted it, or took a flow's latest datagram, and forwarded says that it came there as a try.
 	owner     *kernel
 	forwarded bool
 	// translator is the kernel that turned it from the VIP to a backend's own address: by NAT or, for an
@@ -36,6 +38,8 @@ type connection struct {
 	mistaken bool
 	// hint is where the kernel that last forwarded it found it.
 	hint hint
+	// notes are what the kernels that have taken a flow remember of it.
+	notes []*flowNote
 }
 
 // translate notes that a node has had a new connection accepted at a backend's own address.
@@ -47,7 +51,7 @@ func (c *connection) translate(by, to *machine, target netip.AddrPort) {
 }
 
 func (c *connection) String() string {
-	text := fmt.Sprintf("a connection to %s:%d that %s accepted at %.4f", c.vip, c.port, c.owner.name, c.openedAt.Seconds())
+	text := fmt.Sprintf("a connection to %s:%s that %s accepted at %.4f", c.vip, c.port, c.owner.name, c.openedAt.Seconds())
 	switch {
 	case c.client == nil:
 		return text + " from a process on " + c.translator.name
@@ -58,9 +62,12 @@ func (c *connection) String() string {
 	}
 }
 
-func (c *connection) isNew() bool { return c.owner == nil }
+func (c *connection) isUDP() bool { return c.port.Protocol == table.UDP }
 
-func (c *connection) service() netip.AddrPort { return netip.AddrPortFrom(c.vip.address(), c.port) }
+// opens reports whether its next packet is a SYN.
+func (c *connection) opens() bool { return c.owner == nil && !c.isUDP() }
+
+func (c *connection) service() table.ServiceID { return c.port.On(c.vip.address()) }
 
 // anchor is the kernel that a client's packets have to find.
 func (c *connection) anchor() *kernel {
@@ -82,14 +89,17 @@ func (c *connection) viable() bool {
 type traffic struct {
 	clients  []*client
 	pace     time.Duration // between new connections
-	ports    []uint16
+	ports    []table.PortID
 	capacity int
 	// unannounced has the VIPs that a router spreads over the nodes.
 	unannounced [config.MaxVIPs]bool
 	announceBy  [config.MaxVIPs]config.AnnounceBy
 	providers   [config.MaxVIPs]provider
 	connections []*connection
-	outages     [config.MaxVIPs]outage
+	flows       []*flow
+	// moves counts the times that a flow changed its backend.
+	moves   int
+	outages [config.MaxVIPs]outage
 
 	// diallers are the machines whose own processes use the VIPs, and steered those processes' connections.
 	diallers []*machine
@@ -103,7 +113,7 @@ type outage struct {
 }
 
 func (w *world) startTraffic() {
-	w.traffic = traffic{pace: 2 * time.Millisecond, ports: []uint16{apiPort}, capacity: 90}
+	w.traffic = traffic{pace: 2 * time.Millisecond, ports: []table.PortID{tcp(apiPort)}, capacity: 90}
 	w.clients = []*client{{host: w.addHost("x")}, {host: w.addHost("y")}}
 	var tick func()
 	tick = func() {
@@ -112,7 +122,7 @@ func (w *world) startTraffic() {
 		if len(w.connections) > 0 {
 			w.exercise(w.random.IntN(len(w.connections)))
 		}
-		if len(w.diallers) > 0 {
+		if len(w.diallers) > 0 && port.Protocol == table.TCP {
 			pick(w, w.diallers...).openOwn(v, port)
 		}
 		w.after(w.pace, tick)
@@ -120,10 +130,12 @@ func (w *world) startTraffic() {
 	w.after(0, tick)
 }
 
-func (w *world) open(v vip, port uint16) {
+func (w *world) open(v vip, port table.PortID) {
 	c, result := w.dial(pick(w, w.clients...), v, port)
 	if result == taken {
-		w.keep(&w.connections, c)
+		if !c.isUDP() {
+			w.keep(&w.connections, c)
+		}
 		return
 	}
 	outage := &w.outages[v]
@@ -134,7 +146,7 @@ func (w *world) open(v vip, port uint16) {
 	outage.last = w.now
 }
 
-func (w *world) dial(from *client, v vip, port uint16) (connection, outcome) {
+func (w *world) dial(from *client, v vip, port table.PortID) (connection, outcome) {
 	c := connection{client: from, vip: v, port: port, hash: w.random.Uint64(), openedAt: w.now}
 	result, _ := w.transmit(&c)
 	return c, result
@@ -163,6 +175,11 @@ func (w *world) exerciseAll() {
 	for i := range slices.Backward(w.connections) {
 		w.exercise(i)
 	}
+	for _, f := range w.flows {
+		if f.isBusy() {
+			w.sendDatagram(f)
+		}
+	}
 }
 
 func (w *world) exercise(i int) {
@@ -178,7 +195,7 @@ func (w *world) exercise(i int) {
 }
 
 // openOwn is bpf/connect.h. The connections stay idle, so only the node's agent can end one whose backend has died.
-func (m *machine) openOwn(v vip, port uint16) {
+func (m *machine) openOwn(v vip, port table.PortID) {
 	peers := m.steersTo(v, port)
 	if len(peers) == 0 {
 		return
@@ -194,12 +211,12 @@ func (m *machine) openOwn(v vip, port uint16) {
 }
 
 // steersTo returns the peers that the node's own processes are sent to, if they are not left to its own backend.
-func (m *machine) steersTo(v vip, port uint16) []netip.AddrPort {
+func (m *machine) steersTo(v vip, port table.PortID) []netip.AddrPort {
 	if m.kernel == nil {
 		return nil
 	}
 	entry, _ := m.kernel.table.VIP(v.address())
-	service, _ := entry.Service(port)
+	service, _ := entry.ServiceOn(port)
 	if service.Accepting && m.kernel.backends[port].listening {
 		return nil
 	}

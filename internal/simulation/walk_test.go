@@ -19,7 +19,7 @@ const (
 	missed // sent back, to be tried elsewhere
 )
 
-// transmit sends one packet of a client's, which is a SYN if the connection has no owner yet. It also
+// transmit sends one packet of a client's, which for TCP is a SYN if the connection has no owner yet. It also
 // returns the machine that answers.
 func (w *world) transmit(c *connection) (outcome, *machine) {
 	var first *machine
@@ -31,6 +31,7 @@ func (w *world) transmit(c *connection) (outcome, *machine) {
 	if first == nil || first.kernel == nil || !c.client.reaches(first.host) {
 		return lost, nil
 	}
+	c.enteredBy = first
 	result, at := first.receive(c)
 	if result == taken && !at.answerArrives(c, first) {
 		return lost, nil
@@ -65,20 +66,15 @@ func (m *machine) receive(c *connection) (outcome, *machine) {
 
 // walk is bpf/walk.h: two passes over the row, by this node's table alone.
 func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
-	service, _ := entry.Service(c.port)
-	passes := [2]table.Roles{table.Live, table.MayOwn}
-	if c.isNew() {
-		passes = [2]table.Roles{table.Ready, table.Fallback}
-	}
-
-	if looksHereFirst(service, c) && m.wants(c, false) {
+	service, _ := entry.ServiceOn(c.port)
+	if m.looksHereFirst(service, c) && m.wants(c, false) {
 		return m.take(c, m), m
 	}
 
 	row := rowOf(service.Backends, c.hash, make([]table.Backend, 0, 2*table.RowLength))
 	stops := withTail(row, service.Backends)
-	marked, starts := false, [2]int{m.hintedStop(c, stops), 0}
-	for pass, role := range passes {
+	marked, starts := false, [2]int{m.hintedStop(c, service, stops), 0}
+	for pass, role := range c.passes() {
 		for _, backend := range stops[starts[pass]:] {
 			if backend.Roles&role == 0 {
 				continue
@@ -89,13 +85,13 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 				if m.wants(c, pass == 1) {
 					return m.take(c, m), m
 				}
-			case c.isNew() && backend.Roles&table.NAT != 0:
+			case c.opens() && backend.Roles&table.NAT != 0:
 				if marked {
 					return lost, nil
 				}
 				return m.openFlow(c, station, backend.NATPort), m
 			default:
-				m.leaveHint(c, backend.Member, pass == 1)
+				m.leaveHint(c, service, backend.Member, pass == 1)
 				result, at := m.try(c, station, pass == 1)
 				if result != missed {
 					return result, at
@@ -106,30 +102,44 @@ func (m *machine) walk(entry *table.VIP, c *connection) (outcome, *machine) {
 	}
 
 	hasSuspect := slices.ContainsFunc(row, func(b table.Backend) bool { return b.Roles&(table.MayOwn|table.Live) == table.MayOwn })
-	if service.Patient && (!c.isNew() || hasSuspect) && !m.wants(c, true) {
+	if service.Patient && (!c.opens() || hasSuspect) && !m.wants(c, true) {
 		return lost, nil
 	}
 	return m.passToStack(c), m
+}
+
+// passes is bpf/steps.h: the role that each pass asks for.
+func (c *connection) passes() [2]table.Roles {
+	switch {
+	case c.isUDP():
+		return [2]table.Roles{table.Sought, table.Taker}
+	case c.opens():
+		return [2]table.Roles{table.Ready, table.Fallback}
+	default:
+		return [2]table.Roles{table.Live, table.MayOwn}
+	}
 }
 
 // A hint is one of bpf/hints.h.
 type hint struct {
 	keeper  *kernel
 	backend table.MemberID
+	// salt has the roles under which it was left. A UDP flow's hint is found only under those.
+	salt []table.Backend
 }
 
-func (m *machine) leaveHint(c *connection, backend table.MemberID, secondPass bool) {
-	if !c.isNew() && !secondPass {
-		c.hint = hint{m.kernel, backend}
+func (m *machine) leaveHint(c *connection, service table.Service, backend table.MemberID, secondPass bool) {
+	if !c.opens() && !secondPass {
+		c.hint = hint{m.kernel, backend, service.Backends}
 	}
 }
 
 // hintedStop returns where among the stops a connection's first pass begins.
-func (m *machine) hintedStop(c *connection, stops []table.Backend) int {
-	if c.hint.keeper != m.kernel {
+func (m *machine) hintedStop(c *connection, service table.Service, stops []table.Backend) int {
+	if c.hint.keeper != m.kernel || c.isUDP() && !slices.Equal(c.hint.salt, service.Backends) {
 		return 0
 	}
-	return max(0, slices.IndexFunc(stops, func(b table.Backend) bool { return b.Member == c.hint.backend && b.Roles&table.Live != 0 }))
+	return max(0, slices.IndexFunc(stops, func(b table.Backend) bool { return b.Member == c.hint.backend && b.Roles&c.passes()[0] != 0 }))
 }
 
 func (m *machine) try(c *connection, station table.Station, secondPass bool) (outcome, *machine) {
@@ -147,7 +157,7 @@ func (m *machine) try(c *connection, station table.Station, secondPass bool) (ou
 		return lost, nil
 	case !wrapped && (!m.filter.passesTries() || !to.filter.passesTries()):
 		return lost, nil
-	case to.entry(c.vip) == nil:
+	case to.entry(c.vip) == nil, !wrapped && c.isUDP() && !to.lists(c.vip, c.port):
 		return to.passToStack(c), to
 	case wrapped && !to.lists(c.vip, c.port) && to.reaches(m.host):
 		return missed, nil
@@ -164,22 +174,28 @@ func (m *machine) try(c *connection, station table.Station, secondPass bool) (ou
 
 // wants is bpf/ownership.h.
 func (m *machine) wants(c *connection, secondPass bool) bool {
-	if !c.isNew() {
+	if c.isUDP() {
+		return m.kernel.backends[c.port].listening && (secondPass || m.kernel.remembers(c))
+	}
+	if !c.opens() {
 		return c.owner == m.kernel && c.translator == nil
 	}
 	if secondPass {
 		return m.kernel.backends[c.port].listening
 	}
-	service, _ := m.entry(c.vip).Service(c.port)
+	service, _ := m.entry(c.vip).ServiceOn(c.port)
 	return m.kernel.backends[c.port].listening && service.Accepting
 }
 
 // take gives the stack a packet that it has a socket for, which first reached the given node.
 func (m *machine) take(c *connection, first *machine) outcome {
+	if c.isUDP() && m.lists(c.vip, c.port) {
+		m.noteFlow(c)
+	}
 	if !m.kernel.routes[c.vip] {
 		return lost
 	}
-	if c.isNew() {
+	if c.opens() || c.isUDP() {
 		c.owner, c.forwarded = m.kernel, first != m
 	}
 	return taken
@@ -227,15 +243,17 @@ func (m *machine) connect(to *machine, target netip.AddrPort) outcome {
 	if to.kernel == nil || to.address != target.Addr() || !m.talksWith(to.host) {
 		return lost
 	}
-	server := to.kernel.backends[target.Port()]
+	server := to.kernel.backends[tcp(target.Port())]
 	if !server.listening || server.boundAway {
 		return reset
 	}
 	return taken
 }
 
-func looksHereFirst(service table.Service, c *connection) bool {
-	return service.LocalFirst || len(service.Backends) > table.RowLength && !c.isNew()
+func (m *machine) looksHereFirst(service table.Service, c *connection) bool {
+	isSought := func(b table.Backend) bool { return b.Member == m.kernel.table.Self && b.Roles&table.Sought != 0 }
+	overflows := len(service.Backends) > table.RowLength
+	return service.LocalFirst || overflows && !c.opens() && (!c.isUDP() || slices.ContainsFunc(service.Backends, isSought))
 }
 
 func withTail(row, backends []table.Backend) []table.Backend {

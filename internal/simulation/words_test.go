@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 func (w *world) hostsNamed(words []string) (hosts []*host) {
@@ -78,12 +80,15 @@ func (w *world) parsePercentage(word string) float64 {
 	return float64(w.parseNumber(strings.TrimSuffix(word, "%"))) / 100
 }
 
-// parsePorts takes a list such as 80,1000-1031.
-func (w *world) parsePorts(word string) (ports []uint16) {
+// parsePorts takes a list such as 80,1000-1031,53/udp.
+func (w *world) parsePorts(word string) (ports []table.PortID) {
 	for span := range strings.SplitSeq(word, ",") {
-		first, last, _ := strings.Cut(span, "-")
+		numbers, suffix, _ := strings.Cut(span, "/")
+		var protocol table.Protocol
+		w.fail(protocol.UnmarshalText([]byte(cmp.Or(suffix, "tcp"))))
+		first, last, _ := strings.Cut(numbers, "-")
 		for port := w.parseNumber(first); port <= w.parseNumber(cmp.Or(last, first)); port++ {
-			ports = append(ports, uint16(port))
+			ports = append(ports, table.PortID{Number: uint16(port), Protocol: protocol})
 		}
 	}
 	return ports

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 const (
@@ -21,6 +22,8 @@ const (
 
 	never = -time.Hour
 )
+
+func tcp(port uint16) table.PortID { return table.PortID{Number: port} }
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
@@ -34,6 +37,7 @@ type event struct {
 
 // A world is a cluster with all that surrounds it. Its seed decides everything that happens by chance.
 type world struct {
+	seed   uint64
 	random *rand.Rand
 	now    moment
 	queue  []event // the next one last
@@ -55,7 +59,7 @@ type world struct {
 	log      *zap.Logger
 	warnings *observer.ObservedLogs
 
-	// excused counts the resets of live owners' connections, by why they could not be avoided.
+	// excused counts the resets of live owners' connections, and the moves of healthy ones' flows, by why they could not be avoided.
 	excused map[excuse]int
 	// tolerated lists the excuses that are good enough at present.
 	tolerated []excuse
@@ -72,7 +76,7 @@ type world struct {
 type activity struct{ revisions, syncs, tables, deaths, announcements int }
 
 func newWorld(seed uint64) *world {
-	w := &world{random: rand.New(rand.NewPCG(seed, 0)), vips: 1, excused: map[excuse]int{}, timeline: new(strings.Builder)}
+	w := &world{seed: seed, random: rand.New(rand.NewPCG(seed, 0)), vips: 1, excused: map[excuse]int{}, timeline: new(strings.Builder)}
 	core, warnings := observer.New(zap.WarnLevel)
 	w.log, w.warnings = zap.New(core), warnings
 	w.startNetwork()
