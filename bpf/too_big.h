@@ -17,13 +17,16 @@ static __always_inline __u8 protocol_in(const void *header, enum family family)
 static __always_inline __u32 size_on_wire(const struct packet *packet, enum family family)
 {
 	const struct __sk_buff *skb = packet->context;
-	const struct tcphdr *tcp = (void *)(packet->ethernet + 1) + ip_header_size(family);
+	const struct udphdr *udp = (void *)(packet->ethernet + 1) + ip_header_size(family);
+	const struct tcphdr *tcp = (void *)udp;
 
-	if (!packet->is_skb || !skb->gso_size || !HOLDS(packet, tcp))
-		return packet->length - sizeof(struct ethernet);
-	return ip_header_size(family) +
-	       (protocol_in(packet->ethernet + 1, family) == IPPROTO_UDP ? sizeof(struct udphdr) : tcp->doff * 4) +
-	       skb->gso_size;
+	if (packet->is_skb && skb->gso_size && HOLDS(packet, udp)) {
+		if (protocol_in(packet->ethernet + 1, family) == IPPROTO_UDP)
+			return ip_header_size(family) + sizeof(*udp) + skb->gso_size;
+		if (HOLDS(packet, tcp))
+			return ip_header_size(family) + tcp->doff * 4 + skb->gso_size;
+	}
+	return packet->length - sizeof(struct ethernet);
 }
 
 // Under tc the quoted segment's checksum may be unfinished, and the kernel or the NIC would finish it after

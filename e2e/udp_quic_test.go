@@ -117,6 +117,10 @@ func TestRealQUICConnectionsSurviveAllButTheirOwnMastersDeath(t *testing.T) {
 		d.awaitUDP(quicPort, others, d.Nodes...)
 		conns := d.dialQUIC(client, others...)
 		d.expectQUIC("the handshake", 100<<10, conns)
+		const mostSizeProbes = 20
+		if count := d.countOf("too_big", others...); count > uint64(mostSizeProbes*len(conns)) {
+			d.t.Errorf("%d replies on %d connections were too big: a batch counts by the size of its datagrams", count, len(conns))
+		}
 
 		d.serveQUIC(path, holder)
 		d.awaitUDP(quicPort, d.Nodes, d.Nodes...)
