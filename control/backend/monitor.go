@@ -146,7 +146,7 @@ func (m *Monitor) refreshListeners(vips []config.VIP) error {
 
 // problem tells an operator what the failures mean, or is nil without any.
 func problem(listenersErr, censusErr error) error {
-	const remedy = "if this lasts, load the modules inet_diag and tcp_diag, and check that the agent may use netlink " +
+	const remedy = "if this lasts, load the modules inet_diag, tcp_diag and for UDP udp_diag, and check that the agent may use netlink " +
 		"and has memory and file descriptors to spare"
 	switch {
 	case censusErr != nil:

@@ -110,3 +110,19 @@ func TestOnlyAMemberOfTheReleaseGetsNATBehindAPortFilter(t *testing.T) {
 	r.expectState(other, "after going back", r.kernelState(other).outline(), released.outline())
 	awaitPath(plan.PathNAT, plan.CauseReleased)
 }
+
+// The release would take a UDP service for one of TCP, and here for the apiserver's, which no socket serves.
+func TestAUDPServiceDoesNotMisleadTheRelease(t *testing.T) {
+	const services = "probeInterval: 100ms\ngoneAfter: 4s\nvips:\n  - {address: 10.0.0.10, services: [%[1]s{port: 6443}]}\n  - {address: 'fd00::10', services: [%[1]s{port: 6443}]}\n"
+	r := newRig(t, fmt.Sprintf(services, ""))
+	holder, upgraded := r.addMaster(r.NextHost(), r.release, 200), r.addMaster(r.NextHost(), present, 100)
+	labtest.Check(t, upgraded.Configure(fmt.Sprintf(services, "{port: 6443, protocol: udp}, {port: 53, protocol: udp}, ")))
+	labtest.Check(t, errors.Join(holder.Start(), upgraded.Start()))
+	r.settle(holder)
+	r.awaitHolder(holder, upgraded)
+	r.startLoads(r.Client)
+	r.expectServedBy(r.masters...)
+	if status := r.awaitAgent(holder); len(status.VIPs[0].Services) != 1 {
+		t.Errorf("the release sees these services: %+v", status.VIPs[0].Services)
+	}
+}

@@ -74,6 +74,8 @@ var oldestOnly = []suite{
 			"TestVIPIsServedBesideIPVSWithStrictARP",
 			"TestForeignProgramsStayAndSeeTheirTraffic",
 			"TestNATIsUsedWhereTheConfigAsks",
+			"TestUDPBackendsMayBeBoundOrInPods",
+			"TestDatagramsOfAnySizeArriveOnEveryPath/both_ways_tc_offloads",
 			"TestTheTunnelCarriesEitherFamilyOverEither/native_over_IPv6",
 			"TestTheTunnelCarriesEitherFamilyOverEither/tc_offloads_over_IPv4",
 		},
@@ -88,6 +90,7 @@ var fullCut = []suite{
 			"TestRestartKeepsAnIdenticalXDPProgram/native",
 			"TestConnectHook",
 			"TestDumpListsSteeredSockets",
+			"TestDatagramHook",
 			"TestEchoIsAnsweredWithAValidChecksum",
 			"TestOtherDatagramsAreNotAnswered",
 			"TestBFDSessionComesUpAndOutlastsItsAgent",
@@ -130,7 +133,7 @@ var fullCut = []suite{
 
 var (
 	labModules = []string{
-		"crc32c_generic", "overlay", "veth", "bridge", "br_netfilter", "dummy", "sch_ingress", "cls_bpf", "tcp_diag",
+		"crc32c_generic", "overlay", "veth", "bridge", "br_netfilter", "dummy", "sch_ingress", "cls_bpf", "tcp_diag", "udp_diag",
 	}
 	netfilterModules = []string{
 		"nf_conntrack", "nf_conntrack_netlink", "nf_nat", "nf_tables",
