@@ -100,7 +100,8 @@ func addUDPRoles(placed []table.Backend, backends []backend, seeking bool) {
 		}
 		// No reset would tell a UDP client to leave a backend that fails it, so its flows move while there is a better one.
 		failing := b.Cause == CauseCheckFailed || b.Cause == CauseUnreachable
-		if seeking && entry.Roles&table.Live != 0 && b.listens() && (!failing || role != table.Ready) {
+		mayListen := b.listens() || b.behind // Its missing report may say that it does.
+		if seeking && entry.Roles&table.Live != 0 && mayListen && (!failing || role != table.Ready) {
 			placed[i].Roles |= table.Sought
 		}
 	}

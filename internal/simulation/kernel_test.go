@@ -69,8 +69,8 @@ type history struct {
 	inherited hearsay
 	// enteredAt is when each VIP came into its table.
 	enteredAt [config.MaxVIPs]moment
-	// detachedAt is when other software last detached its programs.
-	detachedAt moment
+	// detachedAt is when other software last detached its programs, and attachedAt when they were last put in place.
+	detachedAt, attachedAt moment
 	// translatedAt is when its agent last stood by a table that uses NAT.
 	translatedAt moment
 }

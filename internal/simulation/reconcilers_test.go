@@ -58,6 +58,9 @@ func (p *process) startReconcilers() {
 }
 
 func (p *process) attach() {
+	if !p.kernel.attached {
+		p.kernel.attachedAt = p.world.now
+	}
 	p.kernel.attached, p.kernel.echoAddress = true, p.facts.ID.Addr
 }
 

@@ -81,7 +81,8 @@ func (w *world) wasOutOfReach(owner *kernel, of *machine, v vip) bool {
 	// One that an agent has from the table that it adopted is not new to it.
 	agent := of.kernel.planned
 	metAt := agent.met[owner.instance].since
-	unprobed := plannedAt < of.kernel.enteredAt[v]+noticeTime || metAt > agent.startedAt && plannedAt < metAt+noticeTime || owner.readdressedAt > since
+	probingSince := max(of.kernel.enteredAt[v], of.kernel.attachedAt)
+	unprobed := plannedAt < probingSince+noticeTime || metAt > agent.startedAt && plannedAt < metAt+noticeTime || owner.readdressedAt > since
 	// Without a holder, the replies can't come back through the tunnel.
 	leavesOnlyNAT := func(m *machine) bool {
 		return m.filteredAfter(since) || w.unannounced[v] && (m.filter == filterState || m.statefulUntil > since)
