@@ -11,6 +11,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
@@ -140,7 +141,14 @@ func TestDrainClosesEveryKindOfSocketAndNoOther(t *testing.T) {
 
 func TestBalanceByLoadFillsTheEmptyBackendWithoutHerding(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, fmt.Sprintf("vips: [{address: %s, services: [{balance: load, check: {type: https}}]}]\n", fleet.VIP))
+	// The UDP service on the same port must leave the other's passes alone.
+	c := newCluster(t, fmt.Sprintf("vips: [{address: %s, services: [{balance: load, check: {type: https}}, {port: 6443, protocol: udp}]}]\n", fleet.VIP))
+	for range 3 {
+		master := labtest.Must(c.AddMaster())(t)
+		labtest.Check(t, master.OpenPorts(lab.UDP, 6443))
+		deployment{c}.echoOn(6443, master)
+	}
+	c.settle(c.Nodes...)
 	holder := c.holder(fleet.VIP, c.Nodes...)
 	clients := c.audienceAvoiding(c.Except(holder)[0], 600)
 	labtest.Eventually(t, func() error {

@@ -222,6 +222,9 @@ func (b *Balancer) grantPasses(state *agent.State, loads []balance.Load, avoided
 	var errs []error
 	bounds := map[table.ServiceID]*balance.Bound{}
 	for _, load := range loads {
+		if load.Service.IsUDP() {
+			continue // It has no passes, and its port may be that of a TCP service.
+		}
 		passes := balance.Passes{}
 		for _, target := range avoided {
 			if target.Service == load.Service {
