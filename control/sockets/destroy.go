@@ -19,9 +19,17 @@ import (
 var podNamespaces = []string{"/run/netns/*", "/run/docker/netns/*"}
 
 // CloseSteered aborts the connections that the connect hook sent to the targets, on the host and in
-// its pods, and counts them. The steering map marks those sockets; no other is touched. A connected UDP socket
-// gets an error, and is no longer connected.
+// its pods, and counts them. The steering map marks those sockets; no other is touched.
 func CloseSteered(steeringMap int, targets []netip.AddrPort) (closed int, err error) {
+	return closeSteered(steeringMap, targets, false)
+}
+
+// CloseSteeredUDP is CloseSteered for connected UDP sockets. Each gets an error, and is no longer connected.
+func CloseSteeredUDP(steeringMap int, targets []netip.AddrPort) (closed int, err error) {
+	return closeSteered(steeringMap, targets, true)
+}
+
+func closeSteered(steeringMap int, targets []netip.AddrPort, udp bool) (closed int, err error) {
 	var addresses []netip.Addr
 	for _, target := range targets {
 		if !slices.Contains(addresses, target.Addr()) {
@@ -32,7 +40,7 @@ func CloseSteered(steeringMap int, targets []netip.AddrPort) (closed int, err er
 		return 0, nil
 	}
 	return closeEverywhere(selection{
-		withUDP: true,
+		udp:     udp,
 		options: []sockdiag.Option{sockdiag.RemoteIn(addresses...), sockdiag.WithStorage(steeringMap)},
 		includes: func(s sockdiag.Socket) bool {
 			return slices.Contains(targets, s.Remote()) && s.Stored() != nil
@@ -79,7 +87,7 @@ func exactly(connections []Connection) selection {
 type selection struct {
 	options  []sockdiag.Option
 	includes func(sockdiag.Socket) bool
-	withUDP  bool
+	udp      bool
 }
 
 func closeEverywhere(doomed selection) (closed int, err error) {
@@ -108,18 +116,9 @@ func closeIn(path string, doomed selection) (int, error) {
 }
 
 func (doomed selection) close(namespace sockdiag.Namespace) (closed int, err error) {
-	closed, err = doomed.closeOneProtocol(namespace)
-	if !doomed.withUDP {
-		return closed, err
+	if doomed.udp {
+		namespace = namespace.UDP()
 	}
-	more, udpErr := doomed.closeOneProtocol(namespace.UDP())
-	if errors.Is(udpErr, sockdiag.ErrNoUDP) {
-		udpErr = nil // Most nodes have no UDP service, and a member that has one is warned of this.
-	}
-	return closed + more, errors.Join(err, udpErr)
-}
-
-func (doomed selection) closeOneProtocol(namespace sockdiag.Namespace) (closed int, err error) {
 	var found []sockdiag.Socket
 	wanted := openStates | sockdiag.SetOf(unix.BPF_TCP_SYN_SENT, unix.BPF_TCP_FIN_WAIT1, unix.BPF_TCP_FIN_WAIT2)
 	err = namespace.Dump(wanted, func(s sockdiag.Socket) {

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 	"sync"
@@ -57,6 +58,10 @@ func (*Resets) Describe(*admin.Status) {}
 
 func (r *Resets) closeSteered(dead []netip.AddrPort) {
 	count, err := sockets.CloseSteered(r.Tables.SteeringMap(), dead)
+	if r.Tables.Table().ServesUDP() {
+		more, udpErr := sockets.CloseSteeredUDP(r.Tables.SteeringMap(), dead)
+		count, err = count+more, errors.Join(err, udpErr)
+	}
 	if err != nil {
 		r.Log.Warn("local connections to a dead backend were not all closed", zap.Error(err))
 	}

@@ -21,9 +21,6 @@ type Namespace struct {
 // UDP returns a way to ask the same namespace about UDP. Such a socket is ESTABLISHED if connected, and otherwise CLOSE.
 func (n Namespace) UDP() Namespace { return Namespace{n.sockets, true} }
 
-// ErrNoUDP means that the kernel can't be asked about UDP.
-var ErrNoUDP = errors.New("this kernel can't list UDP sockets: load its udp_diag module (CONFIG_INET_UDP_DIAG)")
-
 // Open returns the namespace that is mounted at path, or fs.ErrNotExist. The caller must close it.
 func Open(path string) (Namespace, error) {
 	handle, err := netns.GetFromPath(path)
@@ -86,7 +83,7 @@ func (n Namespace) dump(extensions uint8, wanted States, visit func(Socket), opt
 			return true
 		})
 		if errors.Is(err, unix.ENOENT) && n.udp {
-			return ErrNoUDP
+			return errors.New("this kernel can't list UDP sockets: load its udp_diag module (CONFIG_INET_UDP_DIAG)")
 		}
 		if errors.Is(err, unix.ENOENT) {
 			return errors.New("this kernel can't list TCP sockets: load its tcp_diag module (CONFIG_INET_TCP_DIAG)")
