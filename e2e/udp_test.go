@@ -137,20 +137,42 @@ func TestOwnClientsAndWorkersReachUDPServices(t *testing.T) {
 func TestUDPBackendsMayBeBoundOrInPods(t *testing.T) {
 	t.Parallel()
 	labtest.RequirePrograms(t, "nft")
-	d := newDeployment(t, "vips: [{address: 10.0.0.10, otherPorts: drop, services: [{port: 6443}, "+echoService+"]}]")
+	d := newDeployment(t, "vips: [{address: 10.0.0.10, otherPorts: drop, services: [{port: 6443}, {port: 7007, protocol: udp, check: {port: 6443}}]}]")
 	d.addNodes(3)
 	d.startAll()
 	onOwn, onVIP, inPod := d.Nodes[0], d.Nodes[1], d.Nodes[2]
 	go serveEchoes(d.listenUDP(&onOwn.Node, netip.AddrPortFrom(onOwn.Addr(), echoServicePort)), onOwn.Name())
-	go serveEchoes(d.listenUDP(&onVIP.Node, netip.AddrPortFrom(fleet.VIP, echoServicePort)), onVIP.Name())
+	unbound := d.echoOn(echoServicePort, onVIP)[0]
+	d.addDNAT(onVIP, "tcp dport 1 redirect") // As kube-proxy's, it keeps conntrack's translations in force.
 	go serveEchoes(d.listenUDP(&d.addPod(inPod).Node, anywhere(53)), inPod.Name())
 	d.addDNAT(inPod, fmt.Sprintf("fib daddr type local udp dport %d %s", echoServicePort, dnatTo(netip.AddrPortFrom(inPod.PodAddrs(0)[0], 53))))
 
 	d.awaitReadyFor(udpAt(fleet.VIP, echoServicePort), d.Nodes, d.Nodes...)
-	d.openFlows(d.Client, echoServicePort, fleet.VIP).expectOn(d.Nodes...)
+	flows := d.openFlows(d.Client, echoServicePort, fleet.VIP)
+	flows.expectOn(d.Nodes...)
+
+	labtest.Check(t, unbound.Close())
+	d.awaitReadyFor(udpAt(fleet.VIP, echoServicePort), d.Except(onVIP), d.Nodes...)
+	go serveEchoes(d.listenUDP(&onVIP.Node, netip.AddrPortFrom(fleet.VIP, echoServicePort)), onVIP.Name())
+	d.awaitReadyFor(udpAt(fleet.VIP, echoServicePort), d.Nodes, d.Nodes...)
+	flows.expectOnlyMovesFrom()
 	for _, node := range d.Nodes {
 		d.awaitOwnUDP(&node.Node, netip.AddrPortFrom(fleet.VIP, echoServicePort), node)
 	}
+}
+
+func TestWithoutForwardingTheVIPFollowsTheUDPServer(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, "vips: [{address: 10.0.0.10, forwarding: none, services: ["+echoService+"]}]")
+	first, second := d.addPreferredHolder(), d.addNodes(1)[0]
+	servers := d.echoOn(echoServicePort, d.Nodes...)
+	d.launch(d.Nodes...)
+	d.awaitHolder(fleet.VIP, first, second)
+	flows := d.openFlows(d.Client, echoServicePort, fleet.VIP)
+	flows.expectOn(first)
+
+	labtest.Check(t, servers[0].Close())
+	flows.expectOnlyMovesFrom(first)
 }
 
 func TestAFirewallThatDropsUDPTakesItsMasterOut(t *testing.T) {

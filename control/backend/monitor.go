@@ -239,7 +239,8 @@ func (m *Monitor) describeOne(look survey, service config.Service, vip, own neti
 func mayBeRedirected(service config.Service, vip, own netip.Addr) bool {
 	samePort := service.TargetPort == service.Port
 	if service.Protocol == table.UDP {
-		return own.Is4() == vip.Is4() && samePort // No relay would lead it to another port.
+		// No relay would lead it to another port. A datagram that is dropped is not refused either, hence the check.
+		return own.Is4() == vip.Is4() && samePort && service.Check.Type != config.CheckNone
 	}
 	return own.Is4() == vip.Is4() && (loader.AsksConntrack() || !samePort)
 }

@@ -163,7 +163,8 @@ func (o *ownBackends) describe(at *moment, from origin, absence Cause) []Service
 func (b *ownBackend) describe(at *moment, from origin, absence Cause, linkSettling bool) ServiceReport {
 	// A holder that serves everything needs only to be healthy: no packet has to find its backend.
 	servesAll := from.policy().holderServesAll
-	listens := !b.Unlisted && (b.Listener.IsValid() || b.Redirected || servesAll && b.Healthy)
+	provenByCheck := servesAll && b.Healthy && b.service.Protocol == table.TCP // No check asks a UDP port.
+	listens := !b.Unlisted && (b.Listener.IsValid() || b.Redirected || provenByCheck)
 	if !listens || b.listeningSince.IsZero() {
 		b.listeningSince = at.now
 	}

@@ -35,9 +35,9 @@ type Service struct {
 	Port table.PortID
 	// SteerTo is the listener that gets its connections, if that has another port or address.
 	SteerTo netip.AddrPort
+	// Redirected says that the host's own rules lead to its backend.
+	Redirected bool
 }
-
-func (s Service) translatesUDP() bool { return s.Port.Protocol == table.UDP && s.SteerTo.IsValid() }
 
 const tableName = "xdplb"
 

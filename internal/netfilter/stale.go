@@ -1,6 +1,7 @@
 package netfilter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -18,8 +19,8 @@ func forgetStaleUDP(vips []VIP) error {
 	targets := map[netip.AddrPort]netip.AddrPort{}
 	for _, vip := range vips {
 		for _, service := range vip.Services {
-			if service.translatesUDP() {
-				targets[netip.AddrPortFrom(vip.Address, service.Port.Number)] = service.SteerTo
+			if id := service.Port.On(vip.Address); id.IsUDP() && !service.Redirected {
+				targets[id.AddrPort()] = cmp.Or(service.SteerTo, id.AddrPort())
 			}
 		}
 	}

@@ -77,7 +77,7 @@ func planDelivery(t table.Table, own plan.Report) (vips []netfilter.VIP, routes 
 				routes[id.AddrPort()], steerTo = relayRoute(vip, service, local), local.address
 			}
 
-			entry := netfilter.Service{Port: id.Port}
+			entry := netfilter.Service{Port: id.Port, Redirected: service.Redirected}
 			if service.Target != id.AddrPort() && !service.Redirected {
 				entry.SteerTo = steerTo
 			}
