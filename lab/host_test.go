@@ -19,7 +19,7 @@ import (
 
 func TestHostHasItsOwnFilesAndName(t *testing.T) {
 	l := newTrio(t)
-	for _, path := range []string{"/etc/xdplb/lab-test", "/run/xdplb/lab-test", "/etc/hosts"} {
+	for _, path := range []string{"/etc/xdplb/lab-test", "/run/xdplb/lab-test", "/var/lib/xdplb/lab-test", "/etc/hosts"} {
 		labtest.Check(t, l.a.WriteFile(path, []byte("only on a"), 0o600))
 		expectEqual(t, path, shell(t, &l.a.Node, "cat "+path), "only on a")
 		onB, _ := l.b.ReadFile(path)

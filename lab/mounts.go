@@ -24,14 +24,16 @@ const (
 )
 
 // newDisk returns the mount namespace that each boot of a host starts from.
-// It holds what survives a power cut: a private /etc, layered in memory over the machine's, and its volume.
+// It holds what survives a power cut: a private /etc and /var/lib, layered in memory over the machine's, and its volume.
 func newDisk(hostname, volume string) (disk namespace, err error) {
 	err = onDisposableThread(func() error {
 		err := sequence(
 			func() error { return unshare(unix.CLONE_NEWNS) },
 			func() error { return makePrivate("/") }, // before all else, or the rest would reach the machine
 			dropMachineMounts,
-			overlayEtc,
+			func() error { return overlay("/etc") },
+			func() error { return overlay("/var/lib") },
+			func() error { return os.RemoveAll("/var/lib/xdplb") },
 			func() error { return populateEtc(hostname) },
 		)
 		if err == nil && volume != "" {
@@ -71,13 +73,15 @@ func dropMachineMounts() error {
 	}
 }
 
-func overlayEtc() error {
+func overlay(directory string) error {
 	return sequence(
 		func() error { return mount("tmpfs", "/run", "mode=755") },
 		func() error { return os.Mkdir("/run/upper", 0o755) },
-		func() error { return os.Chmod("/run/upper", 0o755) }, // the mode of /etc, whatever the umask
+		func() error { return os.Chmod("/run/upper", 0o755) }, // the directory's mode, whatever the umask
 		func() error { return os.Mkdir("/run/work", 0o755) },
-		func() error { return mount("overlay", "/etc", "lowerdir=/etc,upperdir=/run/upper,workdir=/run/work") },
+		func() error {
+			return mount("overlay", directory, "lowerdir="+directory+",upperdir=/run/upper,workdir=/run/work")
+		},
 		func() error { return unix.Unmount("/run", unix.MNT_DETACH) },
 	)
 }

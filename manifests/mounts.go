@@ -7,11 +7,13 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/xdplb/xdplb/control/config"
 )
 
 // reservedPaths must not be hidden by a mount, nor made read-only.
 var reservedPaths = []string{
-	ImageBinary, "/etc/hosts", "/dev", "/proc", "/sys/fs/bpf", "/sys/fs/cgroup", "/run/netns", "/run/xdplb",
+	ImageBinary, "/etc/hosts", "/dev", "/proc", "/sys/fs/bpf", "/sys/fs/cgroup", "/run/netns", "/run/xdplb", config.StateDirectory,
 }
 
 // directoriesOf returns the fewest directories that hold files, whose empty entries do not count.

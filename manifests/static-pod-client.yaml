@@ -49,6 +49,8 @@ spec:
         - {name: files-0, mountPath: "/etc/xdplb", readOnly: true}
         # The lock and the admin socket, shared with xdplb on the host.
         - {name: run, mountPath: /run/xdplb}
+        # What must outlast a reboot.
+        - {name: state, mountPath: /var/lib/xdplb}
         # Where the agent has to mount bpffs, that must reach the host, or the pins would end with the pod.
         - {name: bpffs, mountPath: /sys/fs/bpf, mountPropagation: Bidirectional}
         # To steer the connections of the host and all its pods, and to close those to a dead master.
@@ -57,6 +59,7 @@ spec:
   volumes:
     - {name: files-0, hostPath: {path: "/etc/xdplb", type: DirectoryOrCreate}}
     - {name: run, hostPath: {path: /run/xdplb, type: DirectoryOrCreate}}
+    - {name: state, hostPath: {path: /var/lib/xdplb, type: DirectoryOrCreate}}
     - {name: bpffs, hostPath: {path: /sys/fs/bpf, type: Directory}}
     - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
     - {name: netns, hostPath: {path: /run/netns, type: DirectoryOrCreate}}

@@ -17,6 +17,9 @@ const (
 	DefaultKeyFile = "/etc/xdplb/key"
 )
 
+// StateDirectory holds what the agent has to know after a reboot.
+const StateDirectory = "/var/lib/xdplb"
+
 // The agent's own ports.
 const (
 	GossipPort         uint16 = 7460
