@@ -25,6 +25,11 @@ type Status struct {
 	Drained  bool           `json:"drained"`
 	Warnings []string       `json:"warnings"`
 	VIPs     []VIP          `json:"vips"`
+	// PermanentlyDrained is a drain that outlasts a reboot.
+	PermanentlyDrained bool `json:"permanentlyDrained,omitempty"`
+	// Key is a fingerprint of the key that this node sends with, and AlsoKey of another that it accepts.
+	Key     string `json:"key,omitempty"`
+	AlsoKey string `json:"alsoKey,omitempty"`
 	// Events are the latest changes, oldest first.
 	Events   []Event         `json:"events"`
 	Counters loader.Counters `json:"counters"`
