@@ -14,9 +14,11 @@ import (
 // An adminHandler serves status, drain, metrics and probes.
 type adminHandler struct {
 	node    *node
-	config  config.Config // at the start; its role and its metrics address don't change
+	role    config.Role
 	server  *admin.Server
 	metrics *admin.Metrics
+	// restart stops the agent, for Run to return ErrRestart.
+	restart func()
 }
 
 func listenForAdmin(n *node, cfg config.Config) (*adminHandler, error) {
@@ -24,8 +26,8 @@ func listenForAdmin(n *node, cfg config.Config) (*adminHandler, error) {
 	if err != nil {
 		return nil, err
 	}
-	server.Pprof = n.options.Pprof
-	h := &adminHandler{node: n, config: cfg, server: server}
+	h := &adminHandler{node: n, role: cfg.Role, server: server}
+	server.Pprof, server.Upkeeper = n.options.Pprof, h
 	h.metrics = admin.NewMetrics(h)
 	return h, nil
 }
@@ -35,12 +37,20 @@ func (h *adminHandler) Run(ctx context.Context) error { return h.server.Run(ctx,
 func (*adminHandler) Follow(*agent.State) {}
 
 func (h *adminHandler) Describe(status *admin.Status) {
+	settings := h.node.Board.Facts().Settings
+	if keys := settings.Keys; len(keys) > 0 {
+		status.Key = config.KeyFingerprint(keys[0])
+		if len(keys) > 1 {
+			status.AlsoKey = config.KeyFingerprint(keys[1])
+		}
+	}
+	status.PermanentlyDrained = status.Drained && isDrainedPermanently()
 	if h.server.MetricsTaken() {
-		taken := source.TakenPort(h.config.MetricsAddress.Port(), "metrics and probes are not served")
+		taken := source.TakenPort(settings.Config.MetricsAddress.Port(), "metrics and probes are not served")
 		status.Warn(fmt.Errorf("%w, or set `metricsAddress`", taken))
 	}
 	if downgradeRequested() {
-		status.Warn(errors.New("`xdplb downgrade` was run: install the last release now, or restart this agent to stay with this version"))
+		status.Warn(errors.New("`xdplb downgrade` was run: install the last release now, or run `xdplb restart` to stay with this version"))
 	}
 }
 
@@ -52,14 +62,16 @@ func (h *adminHandler) Status(ctx context.Context) (admin.Status, error) {
 	return status, err
 }
 
-func (h *adminHandler) SetDrained(ctx context.Context, drained bool) error {
-	if h.config.Role == config.RoleClient {
-		return errors.New("this node has --role client and serves nothing: drain a master instead")
+// admitting has the metrics follow the settings that admit puts in force.
+func (h *adminHandler) admitting(admit func(*agent.Settings) error) func(*agent.Settings) error {
+	return func(next *agent.Settings) error {
+		before := h.node.Board.Facts().Settings.Config.MetricsAddress
+		if err := h.server.MoveMetrics(next.Config.MetricsAddress); err != nil {
+			return err
+		}
+		if err := admit(next); err != nil {
+			return errors.Join(err, h.server.MoveMetrics(before))
+		}
+		return nil
 	}
-	if err := h.node.memo.setDrained(drained); err != nil {
-		return err
-	}
-	h.node.Board.Post(func(facts *agent.Facts) { facts.Drained = h.node.memo.drained() })
-	_, err := h.node.loop.Status(ctx) // It returns once a step has acted on that.
-	return err
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/orphans"
 	"github.com/xdplb/xdplb/internal/agent"
@@ -77,6 +78,11 @@ func (n *node) openDataplane() error {
 	}
 	if n.memo, err = readMemo(dataplane); err != nil {
 		return err
+	}
+	if isDrainedPermanently() && n.admin.role == config.RoleMember {
+		if err := n.memo.setDrained(true); err != nil {
+			return err
+		}
 	}
 	routed, err := host.RoutedVIPs()
 	if err != nil {

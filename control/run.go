@@ -37,7 +37,10 @@ type part interface {
 	Run(context.Context) error
 }
 
-// Run is the agent. It returns when ctx ends, and leaves the dataplane serving.
+// answerTime lets the agent answer a command before it stops on it.
+const answerTime = 100 * time.Millisecond
+
+// Run is the agent. It returns when ctx ends, or with ErrRestart, and leaves the dataplane serving.
 //
 // If it fails to start, the host is as it was.
 func Run(ctx context.Context, options Options) error {
@@ -75,8 +78,15 @@ func Run(ctx context.Context, options Options) error {
 	debug.FreeOSMemory()
 	defer time.AfterFunc(startupTime, shedStartup).Stop()
 	n.Log.Info("agent started", zap.String("version", version.String()), zap.String("role", string(settings.Config.Role)), zap.Bool("adopted", n.adopted))
-	if err := runTogether(ctx, func(ctx context.Context) error { return n.loop.Run(ctx, started) }, parts); err != nil {
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	n.admin.restart = func() { time.AfterFunc(answerTime, stop) }
+	if err := runTogether(running, func(ctx context.Context) error { return n.loop.Run(ctx, started) }, parts); err != nil {
 		return err
+	}
+	if ctx.Err() == nil {
+		n.Log.Info("agent restarts, as `xdplb restart` asks")
+		return ErrRestart
 	}
 	n.Log.Info("agent stopped; the dataplane goes on")
 	return nil

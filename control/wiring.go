@@ -40,7 +40,7 @@ type wiring struct {
 func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 	facts := n.Board.Facts()
 	parts := slices.Concat(w.parts, []part{
-		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, w.admit),
+		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, n.admin.admitting(w.admit)),
 		source.NewNames(n.Board),
 		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
 		source.NewSigns(n.Board, n.Tables.Dataplane, n.lists),

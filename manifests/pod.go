@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/internal/hook"
 )
@@ -51,14 +52,16 @@ func (p Pod) Render() ([]byte, error) {
 	}
 	probes := probeAddress(p.Config.MetricsAddress)
 	return fill(podText, map[string][]string{
-		"{{image}}":        {quote(p.Image)},
-		"{{hostPID}}":      hostPID,
-		"{{rootVariable}}": rootVariable,
-		"{{flag}}":         flags,
-		"{{volume}}":       volumes,
-		"{{directory}}":    paths,
-		"{{host}}":         {quote(probes.Addr().String())},
-		"{{port}}":         {strconv.Itoa(int(probes.Port()))},
+		"{{image}}":         {quote(p.Image)},
+		"{{hostPID}}":       hostPID,
+		"{{rootVariable}}":  rootVariable,
+		"{{probeVariable}}": {admin.ProbeVariable},
+		"{{probeAddress}}":  {quote(probes.String())},
+		"{{flag}}":          flags,
+		"{{volume}}":        volumes,
+		"{{directory}}":     paths,
+		"{{host}}":          {quote(probes.Addr().String())},
+		"{{port}}":          {strconv.Itoa(int(probes.Port()))},
 	}), nil
 }
 

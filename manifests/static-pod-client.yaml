@@ -21,6 +21,11 @@ spec:
         - "--vip=10.0.0.10"
         - "--role=client"
         - "--peers=masters.example.com"
+      env:
+        # The agent answers probes here, wherever the config moves the metrics.
+        - {name: XDPLB_PROBE_ADDRESS, value: "127.0.0.1:7462"}
+      ports:
+        - {name: metrics, containerPort: 7462}
       securityContext:
         privileged: true
         readOnlyRootFilesystem: true

@@ -19,6 +19,11 @@ spec:
       args:
         - run
         - "--vip=10.0.0.10"
+      env:
+        # The agent answers probes here, wherever the config moves the metrics.
+        - {name: XDPLB_PROBE_ADDRESS, value: "127.0.0.1:7462"}
+      ports:
+        - {name: metrics, containerPort: 7462}
       securityContext:
         privileged: true
         readOnlyRootFilesystem: true

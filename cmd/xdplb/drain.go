@@ -27,10 +27,11 @@ other could deliver. With 'forwarding: none' the VIP has to move, which ends the
 Kubernetes clients keep a connection for days, so '--wait' alone may never end. '--close' ends them, and
 with them any 'kubectl exec' or 'port-forward' through this node.
 
-A drain lasts until 'xdplb undrain' or a reboot.`,
-		Example: "  xdplb drain --close 30s\n  xdplb drain --wait --timeout 5m",
+A drain lasts until 'xdplb undrain' or, without '--permanent', a reboot.`,
+		Example: "  xdplb drain --permanent --close 30s\n  xdplb drain --wait --timeout 5m",
 		Args:    cobra.NoArgs,
 	}
+	permanent := cmd.Flags().Bool("permanent", false, "stay drained after a reboot")
 	wait := cmd.Flags().Bool("wait", false, "return only when this node has no connection left")
 	timeout := cmd.Flags().Duration("timeout", 0, "fail if --wait takes longer than this (default: no limit)")
 	closeOver := cmd.Flags().Duration("close", 0, "close the remaining connections evenly over this `duration`, and return when none is left")
@@ -40,10 +41,9 @@ A drain lasts until 'xdplb undrain' or a reboot.`,
 		if *closeOver < 0 {
 			return errors.New("--close can't be negative: give a duration such as 30s, or 0s to close all at once")
 		}
-		if err := (admin.Client{}).SetDrained(ctx, true); err != nil {
+		if err := drain(ctx, *permanent, proc.stdout); err != nil {
 			return err
 		}
-		fmt.Fprintln(proc.stdout, "This node is drained: new connections go elsewhere. `xdplb undrain` brings it back.")
 		if !*wait && !closing {
 			return nil
 		}
@@ -53,14 +53,32 @@ A drain lasts until 'xdplb undrain' or a reboot.`,
 			defer cancel()
 		}
 		if closing {
-			if err := closeAll(ctx, admin.Client{}, *closeOver, proc.stdout); err != nil {
-				return fmt.Errorf("stopped closing connections; the node stays drained: %w", err)
-			}
-			return nil
+			return closeAll(ctx, admin.Client{}, *closeOver, proc.stdout)
 		}
 		return countDown(ctx, admin.Client{}, proc.stdout)
 	}
 	return cmd
+}
+
+func drain(ctx context.Context, permanent bool, w io.Writer) (err error) {
+	if permanent {
+		err = admin.Client{}.DrainPermanently(ctx)
+	} else {
+		err = admin.Client{}.SetDrained(ctx, true)
+	}
+	if err == nil {
+		fmt.Fprintf(w, "This node is drained%s: new connections go elsewhere. `xdplb undrain` brings it back.\n", mapChoice(permanent, ", also after a reboot", ""))
+	}
+	return err
+}
+
+// stoppedEarly is the error when the time has run out, or the user has interrupted. Left is negative if it is not known.
+func stoppedEarly(ctx context.Context, left int, remedy string) error {
+	why := mapChoice(errors.Is(ctx.Err(), context.DeadlineExceeded), "the time ran out", "interrupted")
+	if left < 0 {
+		return fmt.Errorf("%s before the connections were counted, and the node stays drained: %s", why, remedy)
+	}
+	return fmt.Errorf("%s, and the node stays drained. Connections still open: %d. To go on, %s", why, left, remedy)
 }
 
 // countDown prints the number of connections whenever it changes, until it is zero.
@@ -69,7 +87,7 @@ func countDown(ctx context.Context, agent admin.Agent, w io.Writer) error {
 		// The first pause lets the other members hear of the drain, and the count catch up.
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("stopped waiting with connections still open; the node stays drained: %w", ctx.Err())
+			return stoppedEarly(ctx, shown, "wait again, or end them with `xdplb drain --close 30s`")
 		case <-time.After(drainPollInterval):
 		}
 		status, err := agent.Status(context.WithoutCancel(ctx))
@@ -90,7 +108,7 @@ func countDown(ctx context.Context, agent admin.Agent, w io.Writer) error {
 func closeAll(ctx context.Context, agent balancer, over time.Duration, w io.Writer) error {
 	fmt.Fprintln(w, sessionsWarning)
 	emptying, command, shown := balance.NewEmptying(time.Now(), over), newCommand(), -1
-	return giveOrders(ctx, agent, command, func(s balance.Snapshot) (balance.Order, bool, error) {
+	err := giveOrders(ctx, agent, command, func(s balance.Snapshot) (balance.Order, bool, error) {
 		order, left, done, err := emptying.Step(time.Now(), s, command)
 		if err == nil && left != shown {
 			shown = left
@@ -101,6 +119,14 @@ func closeAll(ctx context.Context, agent balancer, over time.Duration, w io.Writ
 		}
 		return order, done, err
 	})
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return stoppedEarly(ctx, shown, "run it again, with a --timeout that is longer than --close")
+	default:
+		return fmt.Errorf("stopped closing connections; the node stays drained: %w", err)
+	}
 }
 
 func newUndrainCommand(proc process) *cobra.Command {

@@ -56,6 +56,6 @@ func newRootCommand(proc process) *cobra.Command {
 	root.AddCommand(newRunCommand(proc), newStatusCommand(proc), newDrainCommand(proc), newUndrainCommand(proc), newRebalanceCommand(proc))
 	root.AddCommand(newTraceCommand(proc), newCleanupCommand(proc), newDoctorCommand(proc), newVersionCommand(proc))
 	root.AddCommand(newManifestCommand(proc), newInstallCommand(proc), newUninstallCommand(proc), newDowngradeCommand(proc))
-	root.AddCommand(newConfigCommand(proc), newKeygenCommand(proc), newMapsCommand(proc))
+	root.AddCommand(newConfigCommand(proc), newKeygenCommand(proc), newMapsCommand(proc), newRestartCommand(proc), newForgetCommand(proc))
 	return root
 }

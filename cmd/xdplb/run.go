@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -47,9 +48,23 @@ member and exits; the dataplane goes on serving this node's connections until 'x
 		}
 		log := newLogger(proc.stderr, format, *verbose)
 		defer zap.RedirectStdLog(log)() // net/http writes there.
-		return control.Run(cmd.Context(), control.Options{Source: *source, Log: log, Reload: reload, Pprof: *pprof})
+		err := control.Run(cmd.Context(), control.Options{Source: *source, Log: log, Reload: reload, Pprof: *pprof})
+		if errors.Is(err, control.ErrRestart) && cmd.Context().Err() == nil {
+			return startAgain()
+		}
+		return err
 	}
 	return cmd
+}
+
+// startAgain replaces this process by the program that is now at its path. An exit would count as a crash, and the
+// kubelet would wait longer after each.
+func startAgain() error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("start %s again: %w", program, syscall.Exec(program, os.Args, os.Environ()))
 }
 
 // tuneRuntime suits an agent that wakes fifty times a second to do very little. Most of what that costs

@@ -13,7 +13,8 @@ func newUninstallCommand(proc process) *cobra.Command {
 		Use:   "uninstall",
 		Short: "Remove the static pod or systemd unit, and clean the kernel",
 		Long: "Remove the static pod or systemd unit, wait for the agent to stop, and clean the kernel.\n" +
-			"This breaks the connections that this node serves: `xdplb drain --wait` lets them end first.\n" +
+			"This breaks the connections that this node serves: `xdplb drain --close 30s` moves them first.\n" +
+			"The other members drop this one. If no agent runs here to tell them, run `xdplb forget` on one of them.\n" +
 			"Under --root it only removes files.",
 		Example: "  xdplb uninstall --purge",
 		Args:    cobra.NoArgs,

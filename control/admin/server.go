@@ -23,8 +23,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/xdplb/xdplb/control/host"
+	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/plan"
-	"github.com/xdplb/xdplb/control/port"
 )
 
 // SocketPath is where the agent answers the command line.
@@ -38,31 +38,33 @@ type Agent interface {
 	SetDrained(ctx context.Context, drained bool) error
 }
 
-// A Server holds both listeners.
+// A Server holds the listeners.
 type Server struct {
 	// Pprof adds Go's profiles to the socket. They stay off the metrics listener, which anybody may reach.
 	Pprof bool
 	// Balancer is nil on a client.
 	Balancer Balancer
+	Upkeeper Upkeeper
 
-	socket  net.Listener
-	metrics *port.TCP
+	socket     net.Listener
+	monitoring monitoring
 }
 
 // Listen opens the listeners. The caller must hold the host's lock.
 func Listen(metricsAddress netip.AddrPort) (*Server, error) {
-	metrics, err := port.ListenTCP(metricsAddress, new(port.Budget))
+	probeAddress, _ := netip.ParseAddrPort(os.Getenv(ProbeVariable)) // Outside a pod there is none.
+	ports, err := openMonitoringPorts(metricsAddress, probeAddress)
 	if err != nil {
-		return nil, fmt.Errorf("%w: free that address, or set `metricsAddress` to another", err)
+		return nil, err
 	}
 	if err := RemoveSocket(); err != nil {
-		return nil, errors.Join(err, metrics.Close())
+		return nil, errors.Join(err, ports.close())
 	}
 	socket, err := net.Listen("unix", SocketPath)
 	if err != nil {
-		return nil, errors.Join(err, metrics.Close())
+		return nil, errors.Join(err, ports.close())
 	}
-	server := &Server{socket: socket, metrics: metrics}
+	server := &Server{socket: socket, monitoring: monitoring{moved: mailbox.New[struct{}](), ports: ports}}
 	if err := os.Chmod(SocketPath, 0o600); err != nil {
 		return nil, errors.Join(err, server.Close())
 	}
@@ -70,7 +72,10 @@ func Listen(metricsAddress netip.AddrPort) (*Server, error) {
 }
 
 // MetricsTaken reports whether another process has the metrics address. The server takes it once it is free.
-func (s *Server) MetricsTaken() bool { return s.metrics.Taken() }
+func (s *Server) MetricsTaken() bool { return s.monitoring.current().metrics.Taken() }
+
+// MoveMetrics serves metrics and probes at another address, or leaves them where they are and says why.
+func (s *Server) MoveMetrics(address netip.AddrPort) error { return s.monitoring.move(address) }
 
 // RemoveSocket removes what a killed agent left. The caller must hold the host's lock.
 func RemoveSocket() error {
@@ -82,7 +87,7 @@ func RemoveSocket() error {
 
 // Close closes the listeners.
 func (s *Server) Close() error {
-	return errors.Join(ignoreClosed(s.socket.Close()), ignoreClosed(s.metrics.Close()))
+	return errors.Join(ignoreClosed(s.socket.Close()), ignoreClosed(s.monitoring.current().close()))
 }
 
 func ignoreClosed(err error) error {
@@ -94,13 +99,15 @@ func ignoreClosed(err error) error {
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context, agent Agent, metrics prometheus.Gatherer) error {
-	commands := withTimeout(withBalancer(commandRoutes(agent), s.Balancer))
+	commands := withTimeout(withUpkeeper(withBalancer(commandRoutes(agent), s.Balancer), s.Upkeeper))
 	if s.Pprof {
 		commands = withProfiles(commands)
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return serve(ctx, s.socket, commands) })
-	group.Go(func() error { return serve(ctx, s.metrics, withTimeout(monitoringRoutes(agent, metrics))) })
+	group.Go(func() error {
+		return s.monitoring.run(ctx, withTimeout(monitoringRoutes(agent, metrics)), withTimeout(probeRoutes(agent)))
+	})
 	return group.Wait()
 }
 
@@ -148,9 +155,8 @@ func commandRoutes(agent Agent) http.Handler {
 }
 
 // Neither probe depends on a backend, a peer or a stranger: a restart would help with none of them.
-func monitoringRoutes(agent Agent, metrics prometheus.Gatherer) http.Handler {
+func probeRoutes(agent Agent) *http.ServeMux {
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4}))
 	routes.Handle("GET /livez", withStatus(agent, func(w http.ResponseWriter, _ Status) { fmt.Fprintln(w, "ok") }))
 	routes.Handle("GET /readyz", withStatus(agent, func(w http.ResponseWriter, status Status) {
 		for _, vip := range status.VIPs {
@@ -161,6 +167,12 @@ func monitoringRoutes(agent Agent, metrics prometheus.Gatherer) http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	}))
+	return routes
+}
+
+func monitoringRoutes(agent Agent, metrics prometheus.Gatherer) http.Handler {
+	routes := probeRoutes(agent)
+	routes.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 4}))
 	routes.HandleFunc("GET /announcing/{vip}", func(w http.ResponseWriter, r *http.Request) {
 		withStatus(agent, func(w http.ResponseWriter, status Status) { answerAnnouncing(w, status, r.PathValue("vip")) }).ServeHTTP(w, r)
 	})

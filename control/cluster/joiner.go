@@ -20,9 +20,12 @@ const (
 
 // Why a member could not be joined.
 var (
-	ErrOtherKey    = errors.New("it has another key: copy this cluster's key file to it, or give it another VIP")
-	ErrUnreachable = errors.New("its gossip port can't be reached: start xdplb there, and open TCP and UDP port 7460")
+	ErrOtherKey    = errors.New("it has another key: `xdplb status` shows each node's, so replace the odd one's key file, or give it another VIP")
+	ErrUnreachable = errors.New("its gossip port can't be reached: start xdplb there and open TCP and UDP port 7460, or if it has left, take it out of `peers`")
 )
+
+// IsOddOneOut reports whether a node should suspect its own key, given how many others refuse it and how many share it.
+func IsOddOneOut(refusers, sharers int) bool { return refusers > sharers+1 }
 
 // A joiner exchanges all known reports with other nodes, each in the background and one at a time.
 type joiner struct {

@@ -38,7 +38,7 @@ func (e *exam) checkNetwork(ctx context.Context) []Finding {
 	findings = append(duplicates, findings...)
 	called := inParallel(addresses, func(address netip.Addr) peer { return e.call(ctx, segments, address) })
 	for _, p := range called {
-		findings = append(findings, e.judgePeer(p)...)
+		findings = append(findings, e.judgePeer(p, called)...)
 	}
 	return slices.Concat(findings, slices.Concat(inParallel(e.config.VIPs, func(vip config.VIP) []Finding {
 		w, wired := segments[vip.Address]

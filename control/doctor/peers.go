@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -85,14 +86,45 @@ func (e *exam) showsLife(ctx context.Context, segments wires, address netip.Addr
 	return err == nil || errors.Is(err, syscall.ECONNREFUSED)
 }
 
-func (e *exam) judgePeer(p peer) []Finding {
+// keyRemedy is for a peer that has another key.
+func keyRemedy(called []peer) string {
+	var refusers, sharers int
+	for _, p := range called {
+		if p.callErr == nil {
+			sharers++
+		} else if errors.Is(p.callErr, cluster.ErrOtherKey) {
+			refusers++
+		}
+	}
+	if cluster.IsOddOneOut(refusers, sharers) {
+		return "most nodes have, so this node's own is probably the wrong one: copy their key file here"
+	}
+	return "`xdplb status` shows each node's key: replace the odd one's key file; if it belongs to another cluster, give that one another VIP"
+}
+
+// departureRemedy is for a peer that may have left for good.
+func (e *exam) departureRemedy(address netip.Addr) string {
+	var steps []string
+	if slices.ContainsFunc(e.members(), func(m plan.MemberView) bool { return m.ID.Addr == address }) {
+		steps = append(steps, "run `xdplb forget "+address.String()+"`")
+	}
+	if slices.Contains(e.machines.Addresses, address) {
+		steps = append(steps, "take it out of `peers`")
+	}
+	if len(steps) == 0 {
+		return ""
+	}
+	return "; if it has left for good, " + strings.Join(steps, " and ")
+}
+
+func (e *exam) judgePeer(p peer, called []peer) []Finding {
 	about := topic{Peer, p.address.String()}
 	otherKey := errors.Is(p.callErr, cluster.ErrOtherKey)
 	switch {
 	case otherKey && e.keys != nil:
-		return []Finding{about.problem("it has another key").remedy("copy one key file to all members; if it belongs to another cluster, give that one another VIP")}
+		return []Finding{about.problem("it has another key").remedy(keyRemedy(called))}
 	case p.callErr != nil && !otherKey:
-		return []Finding{judgeSilentPeer(about, p)}
+		return []Finding{judgeSilentPeer(about, p, e.departureRemedy(p.address))}
 	}
 
 	var findings []Finding
@@ -112,7 +144,7 @@ func (e *exam) judgePeer(p peer) []Finding {
 }
 
 // judgeSilentPeer tells why no agent answered.
-func judgeSilentPeer(about topic, p peer) Finding {
+func judgeSilentPeer(about topic, p peer, ifDeparted string) Finding {
 	switch {
 	case p.echo.agent:
 		return about.problem("firewalled: its dataplane says that an agent runs, but TCP port 7460 can't be reached").remedy(firewallRemedy)
@@ -122,12 +154,11 @@ func judgeSilentPeer(about topic, p peer) Finding {
 	case errors.Is(p.callErr, cluster.ErrUnreachable):
 		return about.problem("TCP port 7460 accepts connections, but no agent answers on it").remedy("find the port's owner with `ss -tlpn` there")
 	case errors.Is(p.callErr, syscall.ECONNREFUSED):
-		return about.warning("the machine is up, and refuses TCP port 7460").remedy("start xdplb there; if it runs, " + firewallRemedy)
+		return about.warning("the machine is up, and refuses TCP port 7460").remedy("start xdplb there; if it runs, " + firewallRemedy + ifDeparted)
 	case p.up:
-		return about.problem("firewalled: the machine is up, but neither TCP port 7460 nor UDP port 7461 answers").remedy(firewallRemedy)
+		return about.problem("firewalled: the machine is up, but neither TCP port 7460 nor UDP port 7461 answers").remedy(firewallRemedy + ifDeparted)
 	default:
-		return about.problem("unreachable: it gives no sign of life").
-			remedy("check its power, link and routes; if it has left for good, take it out of `peers`")
+		return about.problem("unreachable: it gives no sign of life").remedy("check its power, link and routes" + ifDeparted)
 	}
 }
 

@@ -60,6 +60,8 @@ type Observations struct {
 
 	Drained  bool
 	Stopping bool
+	// Dismissed has the members that an operator says have left for good, or are about to. This node may be one.
+	Dismissed []table.MemberID
 	// Releasing says that an operator has given up the connections for whose sake it would keep a VIP.
 	Releasing bool
 }

@@ -121,7 +121,7 @@ func (p *Planner) Step(now time.Time, seen Observations) Plan {
 		v.peers.meet(&p.roster, v.config.Address, p.self.Instance)
 		v.observe(&at, &plan)
 	}
-	p.roster.tally(now, p.vips)
+	p.roster.tally(now, p.vips, seen.Dismissed)
 	plan.Sync = p.syncs(now)
 
 	plan.Settled = p.settled()
@@ -151,7 +151,7 @@ func (p *Planner) settled() bool {
 
 func (p *Planner) decide(at *moment, plan *Plan) {
 	report := p.heading
-	report.Drained, report.Stopping = at.Drained, at.Stopping
+	report.Drained, report.Stopping, report.Dismissed = at.Drained, at.Stopping, at.Dismissed
 	plan.HandedOver = true
 	for _, v := range p.vips {
 		plan.Deaths = append(plan.Deaths, v.agentless.takeDeaths(v.config.Address)...)

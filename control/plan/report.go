@@ -31,7 +31,9 @@ type Report struct {
 	Weight   table.Weight `json:"weight,omitempty"`
 	Drained  bool         `json:"drained,omitempty"`
 	Stopping bool         `json:"stopping,omitempty"`
-	VIPs     []VIPReport  `json:"vips"`
+	// Dismissed has the members that all may drop once they are Gone. Its author may be one.
+	Dismissed []table.MemberID `json:"dismissed,omitempty"`
+	VIPs      []VIPReport      `json:"vips"`
 }
 
 // A VIPReport is a member's part in one VIP.
@@ -164,6 +166,6 @@ func (r VIPReport) equal(other VIPReport) bool {
 // sameAs ignores the revision.
 func (r *Report) sameAs(other *Report) bool {
 	sameSettings := r.ID == other.ID && r.Config == other.Config && r.ConfigFull == other.ConfigFull && r.Priority == other.Priority && r.Weight == other.Weight
-	sameIntent := r.Drained == other.Drained && r.Stopping == other.Stopping
+	sameIntent := r.Drained == other.Drained && r.Stopping == other.Stopping && slices.Equal(r.Dismissed, other.Dismissed)
 	return sameSettings && sameIntent && slices.EqualFunc(r.VIPs, other.VIPs, VIPReport.equal)
 }

@@ -113,8 +113,8 @@ func (r *roster) makeRoom(id table.MemberID) error {
 	return nil
 }
 
-// tally notes which members are Gone, and drops those that have long been.
-func (r *roster) tally(now time.Time, vips []*vip) {
+// tally notes which members are Gone, and drops those that have long been, or have been dismissed.
+func (r *roster) tally(now time.Time, vips []*vip, dismissedHere []table.MemberID) {
 	for _, record := range r.records {
 		record.shared, record.gone = false, false
 	}
@@ -127,10 +127,18 @@ func (r *roster) tally(now time.Time, vips []*vip) {
 			}
 		}
 	}
+	dismissed := slices.Clone(dismissedHere)
+	for _, record := range r.records {
+		dismissed = append(dismissed, record.report.Dismissed...)
+	}
 	// A member with no VIP in common is never probed. It is kept for as long as a Gone one, since
 	// this node's config may be about to catch up with its own.
 	r.remove(func(record *record) bool {
-		return (record.gone || !record.shared) && now.Sub(record.lastAlive) >= forgetAfter
+		patience := forgetAfter
+		if record.gone && slices.Contains(dismissed, record.report.ID) {
+			patience = stableFor // Its clients are told meanwhile.
+		}
+		return (record.gone || !record.shared) && now.Sub(record.lastAlive) >= patience
 	})
 }
 

@@ -62,6 +62,10 @@ type MemberView struct {
 	Anchored bool `json:"anchored,omitempty"`
 	// Announced says that it announces the VIP by bgp, route or notify.
 	Announced bool `json:"announced,omitempty"`
+	// Gone says that it is taken for dead.
+	Gone bool `json:"gone,omitempty"`
+	// Unheard says that its dataplane tells of an agent, whose reports do not arrive.
+	Unheard bool `json:"unheard,omitempty"`
 	// EchoesBlocked says that it is not Live, and yet answers other questions.
 	EchoesBlocked bool `json:"echoesBlocked,omitempty"`
 	// RoundTrip is that of the latest echo.
@@ -180,10 +184,11 @@ func (view *VIPView) showMembers(p picture, heard *peers) {
 			ID: m.member.ID, Self: m.self, Hostname: m.report.Hostname, Version: m.report.Version,
 			Config: cmp.Or(m.report.ConfigFull, m.report.Config), ConfigDiffers: configsDiffer(m.report, p.members[0].report),
 			Address: m.address, MAC: m.mac, Attach: m.vip.Attach, Priority: m.report.Priority,
-			Live: m.reach == reachLive, Agent: m.current, Drained: m.drained(), Anchored: m.vip.Anchored, Announced: m.vip.Announced,
+			Live: m.reach == reachLive, Gone: m.reach == reachGone, Agent: m.current, Drained: m.drained(), Anchored: m.vip.Anchored, Announced: m.vip.Announced,
 		}
 		if peer := heard.find(m.member.Instance); peer != nil && shown.Live {
 			shown.RoundTrip, shown.Connections = peer.roundTrip, peer.connections
+			shown.Unheard = !m.current && peer.record.agentAnswers && peer.behind
 		} else if peer != nil {
 			shown.EchoesBlocked = peer.showsLife
 		}

@@ -30,6 +30,8 @@ type Facts struct {
 	Settings *Settings
 	Drained  bool
 	Stopping bool
+	// Dismissed has the members that have lately been said to leave for good, the earliest first.
+	Dismissed []table.MemberID
 
 	// From the sources.
 	Place

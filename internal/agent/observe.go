@@ -54,6 +54,7 @@ func (o *observer) observe(facts Facts, round bool) (plan.Observations, error) {
 		Drained:       facts.Drained,
 		Releasing:     facts.Releasing && facts.Drained,
 		Stopping:      facts.Stopping,
+		Dismissed:     facts.Dismissed,
 	}
 	if seen.Witnessed == nil {
 		seen.Witnessed = noWitnesses

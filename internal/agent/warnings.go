@@ -67,6 +67,9 @@ func viewWarnings(view plan.VIPView, ownConfig string) (warnings []string) {
 		switch {
 		case member.EchoesBlocked:
 			add("member %s is there, but its echoes are not, so it gets no new connections from this node: let UDP port 7461 pass between them", member.ID)
+		case member.Unheard:
+			add("member %s has an agent whose reports do not arrive, so it gets no new connections from this node: "+
+				"compare the keys that `xdplb status` shows on both, and let TCP and UDP port 7460 pass between them", member.ID)
 		case member.Live && !member.Agent:
 			add("member %s has no agent that this node hears from, and gets no new connections: start xdplb there, or run `xdplb cleanup` there", member.ID)
 		case member.Agent && member.ConfigDiffers:

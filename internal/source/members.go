@@ -186,6 +186,11 @@ func (m *Members) joinFailures(vips []admin.VIP) (errs []error) {
 	const most = 4
 
 	failures := m.Failures()
+	if refusers := failedBy(failures, cluster.ErrOtherKey); cluster.IsOddOneOut(len(refusers), withAgents(vips)) {
+		errs = append(errs, fmt.Errorf("%d nodes have another key than this one, so its own is probably the wrong one: "+
+			"compare the key that `xdplb status` shows on %s, and copy that node's key file here", len(refusers), refusers[0]))
+		maps.DeleteFunc(failures, func(address netip.Addr, _ error) bool { return slices.Contains(refusers, address) })
+	}
 	for _, vip := range vips {
 		for _, member := range vip.Members {
 			if !errors.Is(failures[member.ID.Addr], cluster.ErrOtherKey) {
@@ -195,12 +200,29 @@ func (m *Members) joinFailures(vips []admin.VIP) (errs []error) {
 		}
 	}
 	if len(failures) > most {
-		return []error{fmt.Errorf("more than %d nodes can't be joined: check their keys, and that TCP and UDP port 7460 are open", most)}
+		return append(errs, fmt.Errorf("more than %d nodes can't be joined: check their keys, and that TCP and UDP port 7460 are open", most))
 	}
 	for _, address := range slices.SortedFunc(maps.Keys(failures), netip.Addr.Compare) {
 		errs = append(errs, fmt.Errorf("%s can't be joined, because %w", address, failures[address]))
 	}
 	return errs
+}
+
+func failedBy(failures map[netip.Addr]error, cause error) []netip.Addr {
+	return slices.DeleteFunc(slices.SortedFunc(maps.Keys(failures), netip.Addr.Compare), func(a netip.Addr) bool { return !errors.Is(failures[a], cause) })
+}
+
+// withAgents counts the other members whose reports this node can read.
+func withAgents(vips []admin.VIP) int {
+	heard := map[table.MemberID]bool{}
+	for _, vip := range vips {
+		for _, member := range vip.Members {
+			if member.Agent && !member.Self {
+				heard[member.ID] = true
+			}
+		}
+	}
+	return len(heard)
 }
 
 // TakenPort is the warning that another process has one of the agent's ports.

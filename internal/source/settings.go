@@ -115,8 +115,8 @@ func (s *Settings) reload(asked bool) {
 	next, err := LoadSettings(s.from)
 	s.keyFile = cmp.Or(next.Config.KeyFile, s.keyFile)
 	lastError := s.reloads.Load().Error
-	if err == nil && (next.Config.Role != s.inForce.Config.Role || next.Config.MetricsAddress != s.inForce.Config.MetricsAddress) {
-		err = errors.New("`role` and `metricsAddress` change only when the agent restarts")
+	if err == nil && next.Config.Role != s.inForce.Config.Role {
+		err = errors.New("`role` changes only when the agent restarts: run `xdplb restart`")
 	}
 
 	var unchanged bool
