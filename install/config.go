@@ -60,7 +60,7 @@ func fileFor(cfg config.Config, given []byte) ([]byte, error) {
 	if alone, err := (config.Source{}).Parse(given); err == nil && reflect.DeepEqual(alone, cfg) {
 		return given, nil
 	}
-	return cfg.YAML()
+	return cfg.File()
 }
 
 // checkVIPsStay keeps a slip in --vip from reaching a running agent, which would drop the cluster's address.

@@ -49,6 +49,7 @@ func newConfigCheckCommand(proc process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "check",
 		Short:   "Validate the configuration",
+		Long:    "Validate the configuration, and warn of what is probably not meant. Warnings leave the exit code at 0.",
 		Example: "  xdplb config check --config config.yaml",
 		Args:    noFileArgument,
 	}
@@ -76,6 +77,7 @@ func newConfigPrintCommand(proc process) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		writeWarnings(proc.stderr, cfg.Warnings()) // The printed file spells out the defaults that they are about.
 		return render(proc.stdout, *format, cfg, writeConfigYAML)
 	}
 	return cmd
@@ -94,10 +96,12 @@ type configSummary struct {
 	Fingerprint string `json:"fingerprint"`
 	// ReleasedFingerprint is what a member of the first release shows for the same file, where that differs.
 	ReleasedFingerprint string `json:"releasedFingerprint,omitempty"`
+	// Warnings are about what is valid, and probably not meant.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 func summarizeConfig(cfg config.Config) configSummary {
-	summary := configSummary{VIPs: len(cfg.VIPs), Fingerprint: cfg.Fingerprint()}
+	summary := configSummary{VIPs: len(cfg.VIPs), Fingerprint: cfg.Fingerprint(), Warnings: cfg.Warnings()}
 	if released := cfg.ReleasedFingerprint(); released != summary.Fingerprint {
 		summary.ReleasedFingerprint = released
 	}
@@ -109,7 +113,14 @@ func summarizeConfig(cfg config.Config) configSummary {
 
 func writeConfigSummary(w io.Writer, s configSummary) error {
 	_, err := fmt.Fprintf(w, "The config is valid. VIPs: %d, services: %d, fingerprint: %s\n", s.VIPs, s.Services, s.Fingerprint)
+	writeWarnings(w, s.Warnings)
 	return err
+}
+
+func writeWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w, "Warning:", warning)
+	}
 }
 
 func writeConfigYAML(w io.Writer, cfg config.Config) error {

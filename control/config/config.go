@@ -81,6 +81,11 @@ type Service struct {
 	ByLoad bool
 }
 
+// IsAPIServer reports whether it has, or leads to, the port of kube-apiserver.
+func (s Service) IsAPIServer() bool {
+	return s.Protocol == table.TCP && (s.Port == apiserverPort || s.TargetPort == apiserverPort)
+}
+
 // PortID names it among its VIP's.
 func (s Service) PortID() table.PortID { return table.PortID{Number: s.Port, Protocol: s.Protocol} }
 
@@ -123,6 +128,8 @@ type Check struct {
 	TokenFile string
 	// Rise and Fall are zero at their defaults. Read them through Thresholds.
 	Rise, Fall uint8
+	// Overlooked says that an apiserver is checked by TCP only because the file names no type.
+	Overlooked bool
 }
 
 // Thresholds returns how many checks in a row must pass to restore a backend, and how many must fail to take it out.

@@ -86,6 +86,7 @@ var localFields = []string{
 	"KeyFile", "Interface", "Attach", "Priority", "Weight", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
 	"VIPs.RouteTable", "VIPs.Notify.Command", "VIPs.Notify.URL", "VIPs.Notify.CAFile", "VIPs.Notify.TokenFile", "VIPs.Notify.Timeout", "VIPs.Notify.Interval",
 	"VIPs.Services.Check.CAFile", "VIPs.Services.Check.CertFile", "VIPs.Services.Check.KeyFile", "VIPs.Services.Check.TokenFile",
+	"VIPs.Services.Check.Overlooked",
 }
 
 func TestEveryFieldIsInTheFingerprintOrLocal(t *testing.T) {

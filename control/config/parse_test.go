@@ -69,9 +69,12 @@ func mustParse(t *testing.T, text string) Config {
 	return cfg
 }
 
-func assertSame(t *testing.T, want, got Config) {
+// spelledOut allows for the warnings that end when a default is named.
+var spelledOut = cmpopts.IgnoreFields(Check{}, "Overlooked")
+
+func assertSame(t *testing.T, want, got Config, options ...cmp.Option) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{}), cmp.Options(options)); diff != "" {
 		t.Errorf("config differs (-want +got):\n%s", diff)
 	}
 }
@@ -278,11 +281,13 @@ func assertLoadsAgain(t *testing.T, cfg Config) {
 	t.Helper()
 	asYAML, yamlErr := cfg.YAML()
 	asJSON, jsonErr := json.MarshalIndent(cfg, "", "\t")
-	if err := errors.Join(yamlErr, jsonErr); err != nil {
+	asFile, fileErr := cfg.File()
+	if err := errors.Join(yamlErr, jsonErr, fileErr); err != nil {
 		t.Fatal(err)
 	}
-	assertSame(t, cfg, mustParse(t, string(asYAML)))
-	assertSame(t, cfg, mustParse(t, string(asJSON)))
+	assertSame(t, cfg, mustParse(t, string(asFile)))
+	assertSame(t, cfg, mustParse(t, string(asYAML)), spelledOut)
+	assertSame(t, cfg, mustParse(t, string(asJSON)), spelledOut)
 }
 
 // FuzzParse holds that any input gives either one bounded line of error, or a config that survives being printed.

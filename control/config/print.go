@@ -56,7 +56,7 @@ type (
 		Backends   []string     `json:"backends,omitempty" yaml:"backends,omitempty"`
 	}
 	printedCheck struct {
-		Type     CheckType `json:"type"                yaml:"type"`
+		Type     CheckType `json:"type"                yaml:"type,omitempty"`
 		Path     string    `json:"path,omitempty"      yaml:"path,omitempty"`
 		Port     uint16    `json:"port"                yaml:"port"`
 		Interval string    `json:"interval"            yaml:"interval"`
@@ -71,12 +71,27 @@ type (
 	}
 )
 
-// YAML returns a config file, with the defaults spelled out, that loads as c.
-func (c Config) YAML() ([]byte, error) {
+// YAML returns a config file, with the defaults spelled out, that has the same effect as c.
+func (c Config) YAML() ([]byte, error) { return c.printed().yaml() }
+
+// File is YAML, less the defaults that would end one of the Warnings if they were spelled out. It loads as c.
+func (c Config) File() ([]byte, error) {
+	printed := c.printed()
+	for i, vip := range c.VIPs {
+		for j, service := range vip.Services {
+			if service.Check.Overlooked {
+				printed.VIPs[i].Services[j].Check.Type = ""
+			}
+		}
+	}
+	return printed.yaml()
+}
+
+func (p printedConfig) yaml() ([]byte, error) {
 	var file bytes.Buffer
 	encoder := yaml.NewEncoder(&file)
 	encoder.SetIndent(2)
-	if err := encoder.Encode(c.printed()); err != nil {
+	if err := encoder.Encode(p); err != nil {
 		return nil, err
 	}
 	err := encoder.Close()

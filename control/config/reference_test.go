@@ -56,7 +56,7 @@ func validate(t *testing.T, schema *jsonschema.Schema, text string) error {
 
 func assertDefault(t *testing.T, template, setting string) {
 	t.Helper()
-	assertSame(t, mustParse(t, fmt.Sprintf(template, "")), mustParse(t, fmt.Sprintf(template, setting)))
+	assertSame(t, mustParse(t, fmt.Sprintf(template, "")), mustParse(t, fmt.Sprintf(template, setting)), spelledOut)
 }
 
 func TestSchemaHasTheKeysDefaultsAndWordsOfTheCode(t *testing.T) {

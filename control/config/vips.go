@@ -166,7 +166,9 @@ func (d *decoder) service(entry value, f fields, cfg Config) Service {
 		service.Name = fmt.Sprintf("%s-%d", service.Protocol, port)
 	}
 	service.Name = d.serviceName(f["name"], service.Name)
-	service.Check = d.check(d.mapping(f["check"], checkSection), target, cfg)
+	check := d.mapping(f["check"], checkSection)
+	service.Check = d.check(check, target, cfg)
+	service.Check.Overlooked = service.IsAPIServer() && service.Check.Port == target && !check["type"].given()
 	if service.Protocol == table.UDP && !f["check"].given() {
 		service.Check.Type = CheckNone // Its server need have no TCP port.
 	}
