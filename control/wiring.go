@@ -42,6 +42,7 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 	parts := slices.Concat(w.parts, []part{
 		source.NewSettings(n.options.Source, n.options.Reload, facts.Settings, n.admin.admitting(w.admit)),
 		source.NewNames(n.Board),
+		source.NewServed(source.ServedPath, facts.Settings.Config, n.found),
 		source.NewChecks(n.Board, n.admin.metrics.ObserveCheck),
 		source.NewSigns(n.Board, n.Tables.Dataplane, n.lists),
 		reconcile.NewResets(n.Node),

@@ -66,6 +66,7 @@ var (
 	failovers   = counter("failovers", "Changes of holder that this agent has seen.", "vip")
 	connections = gauge("connections", "Open connections that this node serves, or for a port such as 53/udp its flows of more than one datagram.", "vip", "port")
 	skewed      = gauge("skewed", "Whether some Ready backend is more than a quarter off its share of the open connections, and further than by chance.", "vip", "port")
+	awaited     = gauge("service_awaited", "Whether the service has never had a backend, while another of the VIP's takes connections.", "vip", "port")
 	closed      = counter("closed_connections", "Connections that this node closed for `xdplb rebalance` and `xdplb drain --close`.")
 
 	announcing    = gauge("announcing", "Whether this node draws the VIP's traffic. Absent on a client, and with `announce: false`.", "vip")
@@ -120,7 +121,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 
 	s := sink(out)
 	s.put(buildInfo, 1, status.Version, string(status.Role))
-	putChoice(s, condition, status.Condition, []Condition{Serving, Degraded, Down})
+	putChoice(s, condition, status.Condition, conditions)
 	s.put(drained, number(status.Drained))
 	s.put(warnings, float64(len(status.Warnings)))
 	s.put(relayed, float64(status.Relayed))
@@ -195,6 +196,9 @@ func (s sink) putBackends(vip VIP) {
 	paths := []plan.Path{plan.PathDirect, plan.PathTunnel, plan.PathBothWays, plan.PathNAT}
 	obstacles := []plan.Obstacle{plan.ObstacleFirewall, plan.ObstacleNoRoute, plan.ObstacleDeadGateway, plan.ObstacleWrongRoute}
 	for _, service := range vip.Services {
+		if service.Configured {
+			s.put(awaited, number(vip.Awaits(service)), vip.Address.String(), portLabel(service))
+		}
 		for _, backend := range service.Backends {
 			labels := []string{vip.Address.String(), portLabel(service), backend.Member.String()}
 			putChoice(s, backendState, backend.State, states, labels...)

@@ -55,7 +55,7 @@ func exampleAgent() *stillAgent {
 	view := plan.VIPView{
 		Address: netip.MustParseAddr("10.0.0.10"), Announce: true, AnnounceBy: config.AnnounceByNotify, Announcing: true, Holder: self,
 		Members: []plan.MemberView{{ID: self, Self: true, Live: true, Agent: true}, {ID: peer, Live: true, RoundTrip: 2 * time.Millisecond}},
-		Services: []plan.ServiceView{{Port: 6443, Backends: []plan.BackendView{
+		Services: []plan.ServiceView{{Port: 6443, Configured: true, Backends: []plan.BackendView{
 			{Member: self, State: table.StateReady, Path: plan.PathDirect},
 			{Member: peer, State: table.StateDraining, Path: plan.PathNAT, TunnelMTU: 1448, Unreachable: plan.Fault{Obstacle: plan.ObstacleNoRoute}},
 		}}},
@@ -112,6 +112,7 @@ func TestMetricsSayWhatTheStatusSays(t *testing.T) {
 	got := exposition(t, exampleAgent())
 	for sample := range strings.Lines(`xdplb_build_info{role="member",version="v1.2.3"} 1
 xdplb_closed_connections_total 51
+xdplb_service_awaited{port="6443",vip="10.0.0.10"} 0
 xdplb_backend_weight{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 52
 xdplb_backend_connections{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 53
 xdplb_skewed{port="6443",vip="10.0.0.10"} 1

@@ -16,6 +16,8 @@ import (
 // Status is the cluster as one node sees it. Its JSON is public: add fields, and change none.
 type Status struct {
 	Condition Condition `json:"condition"`
+	// Reason is the first thing that makes the Condition what it is, for people. It is empty while that is Serving.
+	Reason string `json:"reason,omitempty"`
 	// Agent is false if only the dataplane is running, and all else was read from its maps.
 	Agent    bool           `json:"agent"`
 	Role     config.Role    `json:"role"`
@@ -25,6 +27,8 @@ type Status struct {
 	Drained  bool           `json:"drained"`
 	Warnings []string       `json:"warnings"`
 	VIPs     []VIP          `json:"vips"`
+	// ConfigWarnings are those of the Warnings that `xdplb config check` gives too. They leave the Condition as it is.
+	ConfigWarnings []string `json:"configWarnings,omitempty"`
 	// PermanentlyDrained is a drain that outlasts a reboot.
 	PermanentlyDrained bool `json:"permanentlyDrained,omitempty"`
 	// Key is a fingerprint of the key that this node sends with, and AlsoKey of another that it accepts.
@@ -88,6 +92,8 @@ type VIP struct {
 	UDPFlows    map[uint16]int `json:"udpFlows,omitempty"`
 	// Notify is nil unless the VIP has a hook.
 	Notify *Notify `json:"notify,omitempty"`
+	// Awaited has the services that have never had a backend, while another of the VIP's takes connections.
+	Awaited []table.ServiceID `json:"awaited,omitempty"`
 }
 
 // Open counts this node's connections or flows for one of the services.
@@ -96,6 +102,11 @@ func (v VIP) Open(service plan.ServiceView) int {
 		return v.UDPFlows[service.Port]
 	}
 	return v.Connections[service.Port]
+}
+
+// Awaits reports whether a service is among the Awaited.
+func (v VIP) Awaits(service plan.ServiceView) bool {
+	return slices.Contains(v.Awaited, service.PortID().On(v.Address))
 }
 
 // Notify is how a VIP's notify hook stands.
@@ -131,56 +142,6 @@ type Reloads struct {
 	Refused uint64 `json:"refused"`
 	// Error is why the config on disk is not the one in use, or empty.
 	Error string `json:"error,omitempty"`
-}
-
-// A Condition sums a Status up.
-type Condition string
-
-// The conditions, from best to worst.
-const (
-	Serving  Condition = "serving"
-	Degraded Condition = "degraded" // clients are served, but something needs attention
-	Down     Condition = "down"     // some service can't take a connection
-)
-
-// Judge works out the Condition from the other fields.
-func (s *Status) Judge() {
-	s.Condition = Serving
-	if len(s.Warnings) > 0 {
-		s.Condition = Degraded
-	}
-	if len(s.VIPs) == 0 {
-		s.Condition = Down
-	}
-	for _, vip := range s.VIPs {
-		// While this node is passive for a stranger, serving the VIP is the stranger's business.
-		if vip.Passive == plan.PassiveStranger || vip.Passive == plan.PassiveAddress {
-			continue
-		}
-		if vip.Passive != "" || s.Agent && s.Role == config.RoleMember && vip.isUndrawn() {
-			s.Condition = Down
-		}
-		for _, service := range vip.Services {
-			s.judgeService(service)
-		}
-	}
-}
-
-// isUndrawn reports whether xdplb should bring the VIP's traffic to some member, and does not.
-func (v VIP) isUndrawn() bool {
-	if !v.AnnounceBy.NeedsSubnet() {
-		return !slices.ContainsFunc(v.Members, func(m plan.MemberView) bool { return m.Live && m.Announced })
-	}
-	return v.Announce && !v.Holder.IsValid()
-}
-
-func (s *Status) judgeService(service plan.ServiceView) {
-	switch {
-	case service.Configured && !slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Listening }):
-		s.Condition = Down
-	case s.Condition == Serving && slices.ContainsFunc(service.Backends, plan.BackendView.Ails):
-		s.Condition = Degraded
-	}
 }
 
 // OpenConnections counts this node's over all services, UDP flows included.

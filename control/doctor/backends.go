@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/xdplb/xdplb/control/backend"
 	"github.com/xdplb/xdplb/control/config"
@@ -25,9 +26,20 @@ func (e *exam) checkBackends(ctx context.Context) (findings []Finding) {
 	}
 	for _, vip := range e.status.VIPs {
 		for _, service := range vip.Services {
-			if service.Configured && vip.Passive == "" {
+			if service.Configured && vip.Passive == "" && !vip.Awaits(service) { // The agent warns of those.
 				findings = append(findings, judgeService(service.PortID().On(vip.Address), service.Backends)...)
 			}
+		}
+	}
+	return findings
+}
+
+// checkConfigWarnings gives those that no agent has given already.
+func (e *exam) checkConfigWarnings(context.Context) (findings []Finding) {
+	for _, warning := range e.config.Warnings() {
+		if !slices.Contains(e.status.Warnings, warning) {
+			cause, remedy, _ := strings.Cut(warning, ": ")
+			findings = append(findings, topic{check: Config}.warning("%s", cause).remedy(remedy))
 		}
 	}
 	return findings

@@ -81,6 +81,11 @@ var causeWords = map[Cause]string{
 	CauseReversePath:     "its replies from the VIP are dropped, as by a router's strict reverse-path filtering",
 }
 
+// isRefusal reports whether it is one for which a path refuses a backend that listens.
+func (c Cause) isRefusal() bool {
+	return c == CauseBoundAway || c == CauseNoUDP || c == CauseNoPath || c == CauseNoHop
+}
+
 // words explain a cause. A failed check is explained by its own.
 func (c Cause) words(ofCheck string) string {
 	if c == CauseCheckFailed {

@@ -87,6 +87,16 @@ type ServiceView struct {
 // PortID names it among its VIP's.
 func (s ServiceView) PortID() table.PortID { return table.PortID{Number: s.Port, Protocol: s.Protocol} }
 
+// TakesConnections reports whether a new connection through this node would find a listener.
+func (s ServiceView) TakesConnections() bool {
+	return slices.ContainsFunc(s.Backends, func(b BackendView) bool { return b.Listening })
+}
+
+// HasBackend reports whether one listens, even if no path leads to it.
+func (s ServiceView) HasBackend() bool {
+	return slices.ContainsFunc(s.Backends, func(b BackendView) bool { return b.Listening || b.Cause.isRefusal() })
+}
+
 // A BackendView is one machine's backend for a service.
 type BackendView struct {
 	Member table.MemberID `json:"member"`

@@ -51,5 +51,7 @@ func (a *Agent) describe(views []plan.VIPView) admin.Status {
 			}
 		}
 	}
+	status.ConfigWarnings = a.settings.Config.Warnings()
+	status.Warnings = append(status.Warnings, status.ConfigWarnings...)
 	return status
 }

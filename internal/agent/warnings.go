@@ -83,7 +83,7 @@ func serviceWarnings(view plan.VIPView) (warnings []string) {
 	for _, service := range view.Services {
 		id := service.PortID().On(view.Address)
 		ready := slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.State == table.StateReady })
-		if !ready && slices.ContainsFunc(service.Backends, func(b plan.BackendView) bool { return b.Listening }) && service.Configured {
+		if !ready && service.TakesConnections() && service.Configured {
 			warnings = append(warnings, fmt.Sprintf("no backend of %s is Ready, so new connections go to any that listens", id))
 		}
 		for _, backend := range service.Backends {

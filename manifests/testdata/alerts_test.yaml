@@ -27,6 +27,22 @@ tests:
           - exp_labels: {severity: critical, vip: 10.0.0.10, port: "6443"}
             exp_annotations: {summary: "No backend of 10.0.0.10 port 6443 is Ready. `xdplb status` gives each one's reason."}
 
+  - name: a new service awaits its backends, and another has lost them, as one node remembers
+    interval: 1m
+    input_series:
+      - {series: 'xdplb_backend_state{instance="cp1", vip="10.0.0.10", port="80", backend="10.0.0.11", state="Ready"}', values: 0x5}
+      - {series: 'xdplb_service_awaited{instance="cp1", vip="10.0.0.10", port="80"}', values: 1x5}
+      - {series: 'xdplb_service_awaited{instance="cp2", vip="10.0.0.10", port="80"}', values: 1x5}
+      - {series: 'xdplb_backend_state{instance="cp1", vip="10.0.0.10", port="443", backend="10.0.0.11", state="Ready"}', values: 0x5}
+      - {series: 'xdplb_service_awaited{instance="cp1", vip="10.0.0.10", port="443"}', values: 1x5}
+      - {series: 'xdplb_service_awaited{instance="cp2", vip="10.0.0.10", port="443"}', values: 0x5}
+    alert_rule_test:
+      - alertname: XdplbNoReadyBackend
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, vip: 10.0.0.10, port: "443"}
+            exp_annotations: {summary: "No backend of 10.0.0.10 port 443 is Ready. `xdplb status` gives each one's reason."}
+
   - name: two holders, but not in a handover or in two clusters
     interval: 1m
     input_series:
