@@ -25,7 +25,7 @@ func (p Pins) aside() string   { return filepath.Join(string(p), "aside") }
 func (p Pins) links() string   { return filepath.Join(string(p), "links") }
 
 // ErrNoDataplane means that nothing is pinned.
-var ErrNoDataplane = errors.New("no dataplane is loaded on this host: start one with `xdplb run`")
+var ErrNoDataplane = errors.New("no dataplane is loaded on this host")
 
 // A LayoutError means that the pinned maps are of a layout that this build does not know.
 type LayoutError struct{ Found uint32 }

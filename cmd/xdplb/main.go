@@ -11,6 +11,10 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/internal/supervisor"
+	"github.com/xdplb/xdplb/loader"
 )
 
 // process is all that a command may know of the process it runs in, so that tests can stand in for it.
@@ -34,6 +38,9 @@ func execute(ctx context.Context, proc process) int {
 	err := root.ExecuteContext(ctx)
 	if code, ok := errors.AsType[exitError](err); ok {
 		return int(code)
+	}
+	if errors.Is(err, admin.ErrNoAgent) || errors.Is(err, loader.ErrNoDataplane) {
+		err = fmt.Errorf("%w: %s", err, supervisor.Explain(context.WithoutCancel(ctx)))
 	}
 	if err != nil {
 		fmt.Fprintln(proc.stderr, "xdplb:", err)

@@ -16,7 +16,7 @@ import (
 )
 
 // ErrNoAgent means that no agent is running on this host.
-var ErrNoAgent = errors.New("no agent is running on this host: start one with `xdplb run`")
+var ErrNoAgent = errors.New("no agent is running on this host")
 
 // A Client is an Agent in another process.
 type Client struct{}

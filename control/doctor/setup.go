@@ -19,10 +19,7 @@ import (
 	"github.com/xdplb/xdplb/loader"
 )
 
-const (
-	startRemedy   = "start the agent (static pod, systemd unit or `xdplb run`)"
-	lookupTimeout = 5 * time.Second
-)
+const lookupTimeout = 5 * time.Second
 
 func (e *exam) checkPrivileges() []Finding {
 	about := topic{check: Privileges}
@@ -48,13 +45,8 @@ func (e *exam) inspect(ctx context.Context) []Finding {
 	}
 	e.status, e.inspected = status, true
 
-	switch {
-	case !status.Agent && len(status.VIPs) == 0:
-		return []Finding{about.warning("no agent is running, and no dataplane serves a VIP").
-			remedy("before installing, that is as it should be; otherwise " + startRemedy)}
-	case !status.Agent:
-		return []Finding{about.problem("a dataplane is left with no agent: it forwards by its last table, and follows no failure").
-			remedy(startRemedy + ", or remove the dataplane with `xdplb cleanup`")}
+	if !status.Agent {
+		return []Finding{judgeAbsence(ctx, status)}
 	}
 	findings := []Finding{about.ok("xdplb %s is running as a %s, with config %s", status.Version, status.Role, status.Config)}
 	if status.Drained {

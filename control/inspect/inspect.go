@@ -9,6 +9,7 @@ import (
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/supervisor"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -24,13 +25,13 @@ func Status(ctx context.Context) (admin.Status, error) {
 	dataplane, err := loader.Open(loader.DefaultPins)
 	switch {
 	case errors.Is(err, loader.ErrNoDataplane):
-		status.Warnings = []string{"no agent is running and no dataplane is loaded: start one with `xdplb run`"}
+		status.Warnings = []string{"no agent is running and no dataplane is loaded: " + supervisor.Explain(ctx).String()}
 		err = nil
 	case err != nil:
 		return status, err
 	default:
 		defer dataplane.Close()
-		status.Warnings = []string{"no agent is running, so the dataplane goes on by its last table: start one with `xdplb run`, or remove it with `xdplb cleanup`"}
+		status.Warnings = []string{"no agent is running, so the dataplane goes on by its last table: " + supervisor.Explain(ctx).OrCleanup().String()}
 		err = describeDataplane(dataplane, &status)
 	}
 	status.Judge()
