@@ -65,8 +65,9 @@ func newMapsDumpCommand(proc process, pins loader.Pins) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dump [MAP]",
 		Short: "Print the kernel's maps, decoded",
-		Long:  "Print the kernel's maps, decoded. It needs root, but no agent, and changes nothing.\n\nMAP is one of:",
-		Example: "  xdplb maps dump\n  xdplb maps dump counters -o json\n" +
+		Long: "Print the kernel's maps, decoded. It needs root, but no agent, and changes nothing.\n\n" +
+			"Without MAP it prints a summary of under 100 lines. With --all, --rows or -o json it leaves nothing out.\n\nMAP is one of:",
+		Example: "  xdplb maps dump\n  xdplb maps dump --all\n  xdplb maps dump counters -o json\n" +
 			"  xdplb maps dump services --vip 10.0.0.10 --service kube-apiserver --rows",
 		Args: cobra.MaximumNArgs(1),
 	}
@@ -79,6 +80,7 @@ func newMapsDumpCommand(proc process, pins loader.Pins) *cobra.Command {
 	cmd.Flags().TextVar(&filter.vip, "vip", netip.Addr{}, "leave out what concerns other VIPs than this `address`")
 	cmd.Flags().StringVar(&filter.service, "service", "", "leave out what concerns other services than the one with this `name` or port")
 	withRows := cmd.Flags().Bool("rows", false, "print the row of every slot")
+	whole := cmd.Flags().Bool("all", false, "print every entry of every map, in place of the summary")
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		sections, err := selectMapSections(args)
@@ -96,7 +98,11 @@ func newMapsDumpCommand(proc process, pins loader.Pins) *cobra.Command {
 		for _, section := range sections {
 			section.copy(&chosen, all)
 		}
-		return render(proc.stdout, *format, chosen, func(w io.Writer, dump loader.Dump) error { return writeMaps(w, sections, dump) })
+		write := writeMaps
+		if len(args) == 0 && !*whole && !*withRows {
+			write = writeMapsSummary
+		}
+		return render(proc.stdout, *format, chosen, func(w io.Writer, dump loader.Dump) error { return write(w, sections, dump) })
 	}
 	return cmd
 }

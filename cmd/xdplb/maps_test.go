@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -194,6 +195,45 @@ memo: what one agent leaves for the next
 	err := writeMaps(&got, mapSections(), dump)
 	if diff := cmp.Diff(want, got.String()); err != nil || diff != "" {
 		t.Errorf("error %v, and (-want +got):\n%s", err, diff)
+	}
+}
+
+func TestMapsDumpSummarizesUnlessAskedForMore(t *testing.T) {
+	pins := pinExample(t)
+	for args, wantSummary := range map[string]bool{"": true, "--vip 10.0.0.10": true, "--all": false, "--rows": false, "counters": false} {
+		got, err := dumpMaps(pins, strings.Fields(args)...)
+		// No packet has been counted.
+		if err != nil || strings.Contains(got, "This is a summary") != wantSummary || strings.Contains(got, "accepted") == wantSummary {
+			t.Errorf("%q: error %v, and:\n%.3000s", args, err, got)
+		}
+	}
+}
+
+func TestMapsSummaryOfTheLargestDataplaneIsUnder100Lines(t *testing.T) {
+	const many = 64
+	dump := loader.Dump{
+		Identity: &loader.IdentityDump{}, Lease: &loader.LeaseDump{}, Memo: &loader.MemoDump{Sysctls: make([]loader.SysctlsDump, many)},
+		Counters: &loader.Counters{Reasons: map[loader.Reason]uint64{"accepted": 1, "reset": 0}},
+		Links:    make([]loader.LinkDump, many), Members: make([]loader.MemberDump, many), VIPs: make([]loader.VIPDump, many),
+		Services: make([]loader.ServiceDump, many), Hints: make([]loader.Hint, many), Rivals: make([]loader.RivalDump, many),
+		Heirs: make([]loader.HeirDump, many), Steerings: make([]loader.SteeringDump, many), Flows: make([]loader.Flow, 100_000),
+		Condemned: make([]loader.Condemnation, many), Sightings: make([]loader.Sighting, many), BFD: make([]loader.BFDSession, many),
+	}
+	for i := range 3000 {
+		member := table.MemberID{Addr: netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i%2)})}
+		dump.Echoes = append(dump.Echoes, loader.EchoDump{Member: member, Age: time.Duration(3000-i) * time.Millisecond})
+	}
+
+	var summary strings.Builder
+	labtest.Check(t, writeMapsSummary(&summary, mapSections(), dump))
+	got := summary.String()
+	if lines := strings.Count(got, "\n"); lines >= 100 || strings.Contains(got, "reset ") {
+		t.Errorf("%d lines, or a count of zero, in:\n%s", lines, got)
+	}
+	for _, want := range []string{`entries: 100000`, `accepted +1`, `10\.0\.0\.11 .* 2ms\n.* 10\.0\.0\.12 .* 1ms\n\n`, `and \d+ more lines in .xdplb maps dump members`} {
+		if !regexp.MustCompile(want).MatchString(got) {
+			t.Errorf("no %s in:\n%s", want, got)
+		}
 	}
 }
 

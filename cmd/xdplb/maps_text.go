@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -9,34 +8,44 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// writeMaps prints each section under its name. A section's tabs make its columns.
+// writeMaps prints each section in full.
 func writeMaps(w io.Writer, sections []mapSection, dump loader.Dump) error {
-	var page bytes.Buffer
-	for i, section := range sections {
-		var body strings.Builder
-		columns := tabwriter.NewWriter(&body, 0, 0, 2, ' ', 0)
-		section.write(columns, dump)
-		if err := columns.Flush(); err != nil {
-			return err
+	var texts []string
+	for _, section := range sections {
+		body := section.lines(dump)
+		if len(body) == 0 {
+			body = []string{"none"}
 		}
-
-		if i > 0 {
-			page.WriteByte('\n')
-		}
-		fmt.Fprintf(&page, "%s: %s\n", section.name, section.about)
-		for line := range strings.Lines(cmp.Or(body.String(), "none")) {
-			fmt.Fprintln(&page, strings.TrimRight("  "+line, " \n"))
-		}
+		texts = append(texts, section.text(body))
 	}
-	_, err := page.WriteTo(w)
+	_, err := io.WriteString(w, strings.Join(texts, "\n"))
 	return err
+}
+
+// lines returns what the section writes. Its tabs make its columns.
+func (s mapSection) lines(dump loader.Dump) []string {
+	var body strings.Builder
+	s.write(&body, dump)
+	if body.Len() == 0 {
+		return nil
+	}
+	return aligned(strings.Split(strings.TrimSuffix(body.String(), "\n"), "\n"))
+}
+
+// text puts lines under the section's name.
+func (s mapSection) text(lines []string) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s: %s\n", s.name, s.about)
+	for _, line := range lines {
+		fmt.Fprintln(&text, strings.TrimRight("  "+line, " "))
+	}
+	return text.String()
 }
 
 // writeMapTable prints a line for each item, and nothing if there is none.

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -27,23 +25,25 @@ func newStatusCommand(proc process) *cobra.Command {
 		Use:   "status",
 		Short: "Show the cluster as this node sees it",
 		Long: `Show the cluster as this node sees it. Without an agent, show what the dataplane is doing.
+It leaves out detail to fit the screen, but never a warning or a backend that is not Ready.
 
 The exit code is 0 if it is serving, 2 if degraded, 3 if down, and 1 if there is no telling.`,
-		Example: "  xdplb status\n  xdplb status --watch\n  xdplb status -o json",
+		Example: "  xdplb status\n  xdplb status --all\n  xdplb status --watch\n  xdplb status -o json",
 		Args:    cobra.NoArgs,
 	}
 	format := bindOutput(cmd)
 	watch := cmd.Flags().BoolP("watch", "w", false, "refresh every second, with rates, until interrupted")
+	all := cmd.Flags().Bool("all", false, "show every detail, however many lines that takes")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *watch {
-			return watchStatus(cmd.Context(), proc, *format)
+			return watchStatus(cmd.Context(), proc, *format, *all)
 		}
 		status, err := inspect.Status(cmd.Context())
 		if err != nil {
 			return err
 		}
-		err = render(proc.stdout, *format, status, statusPage{screen: screenOf(proc), now: time.Now()}.write)
+		err = render(proc.stdout, *format, status, statusPage{screen: screenOf(proc), all: *all, now: time.Now()}.write)
 		if code, failing := conditionCodes[status.Condition]; failing && err == nil {
 			return code
 		}
@@ -53,32 +53,30 @@ The exit code is 0 if it is serving, 2 if degraded, 3 if down, and 1 if there is
 }
 
 // watchStatus outlasts an agent that restarts or does not answer, which is when people watch.
-func watchStatus(ctx context.Context, proc process, format outputFormat) error {
+func watchStatus(ctx context.Context, proc process, format outputFormat, all bool) error {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
+	if format == outputText && screenOf(proc).terminal {
+		defer fmt.Fprintln(proc.stdout) // for the prompt
+	}
 
-	page := statusPage{screen: screenOf(proc)}
+	page := statusPage{all: all}
 	for {
 		status, err := inspect.Status(ctx)
 		if ctx.Err() != nil {
 			return nil // An interrupt is how a watch ends.
 		}
-
-		// One write for each page keeps the screen from flickering.
-		var text bytes.Buffer
-		if format == outputText {
-			text.WriteString(page.nextPage())
-		}
-		page.now = time.Now()
-		if err == nil {
-			err = render(&text, format, status, page.write)
-			page.earlier = &reading{status.Counters, page.now}
-		}
-		if _, writeErr := io.Copy(proc.stdout, &text); writeErr != nil {
-			return writeErr
-		}
+		page.screen, page.now = screenOf(proc), time.Now() // The window may have been resized.
 		if err != nil {
+			if format == outputText {
+				fmt.Fprint(proc.stdout, page.refresh(nil))
+			}
 			fmt.Fprintln(proc.stderr, "xdplb:", err)
+		} else {
+			if err := render(proc.stdout, format, status, page.rewrite); err != nil {
+				return err
+			}
+			page.earlier = &reading{status.Counters, page.now}
 		}
 
 		select {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,19 +16,36 @@ const (
 	yellow colour = "33"
 )
 
-// A screen is what standard output can show.
-type screen struct{ terminal, colours bool }
+const (
+	standardColumns, standardRows = 80, 24
+	// fewestColumns leaves room for an indent and a word.
+	fewestColumns = 20
+)
 
-func screenOf(proc process) screen {
-	file, isFile := proc.stdout.(*os.File)
-	if !isFile || proc.getenv("TERM") == "dumb" {
-		return screen{}
-	}
-	_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-	return screen{terminal: err == nil, colours: err == nil && proc.getenv("NO_COLOR") == ""}
+// A screen is what standard output can show. Its columns are never more than the standard's.
+type screen struct {
+	terminal, colours bool
+	columns, rows     int
 }
 
-// paint must be used only in a table's last column, since its escapes would count as width.
+func screenOf(proc process) screen {
+	s := screen{columns: standardColumns, rows: standardRows}
+	file, isFile := proc.stdout.(*os.File)
+	if !isFile || proc.getenv("TERM") == "dumb" {
+		return s
+	}
+	size, err := unix.IoctlGetWinsize(int(file.Fd()), unix.TIOCGWINSZ)
+	if err != nil {
+		return s
+	}
+	s.terminal, s.colours = true, proc.getenv("NO_COLOR") == ""
+	if size.Col > 0 && size.Row > 0 { // A serial line has no size.
+		s.columns, s.rows = min(max(int(size.Col), fewestColumns), standardColumns), int(size.Row)
+	}
+	return s
+}
+
+// paint must be used only once text is laid out, since its escapes would count as width.
 func (s screen) paint(c colour, text string) string {
 	if !s.colours {
 		return text
@@ -35,10 +53,17 @@ func (s screen) paint(c colour, text string) string {
 	return "\x1b[" + string(c) + "m" + text + "\x1b[0m"
 }
 
-// nextPage returns what separates one refresh from the next.
-func (s screen) nextPage() string {
-	if s.terminal {
-		return "\x1b[H\x1b[2J"
+// refresh returns what puts lines in place of the last ones. On a terminal nothing may scroll, so those
+// that do not fit are left out, and the last has no line break.
+func (s screen) refresh(lines []string) string {
+	if !s.terminal {
+		return "\n" + strings.Join(lines, "\n") + "\n"
 	}
-	return "\n"
+	if len(lines) > s.rows {
+		lines = lines[:s.rows]
+		if s.rows > 1 {
+			lines[s.rows-1] = "(more below)"
+		}
+	}
+	return "\x1b[H\x1b[2J" + strings.Join(lines, "\n")
 }
