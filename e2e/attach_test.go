@@ -59,8 +59,7 @@ func TestAutoPicksTCOnVirtualInterfacesAndSaysWhy(t *testing.T) {
 
 			d.awaitAttached(holder, name, loader.TC, "this is a "+kind)
 			d.expectBalancedBy(holder)
-			text := labtest.Must(holder.Xdplb(t.Context(), "status"))(t).Stdout
-			expectMentions(t, text, "Attached in tc mode: native XDP is for NICs and bonds, and this is a "+kind)
+			expectMentions(t, d.statusText(holder), "Attached in tc mode: native XDP is for NICs and bonds, and this is a "+kind)
 		})
 	}
 }

@@ -170,7 +170,7 @@ func TestALoneNodeAnnouncesBeforeItsBackendListens(t *testing.T) {
 		s.expectTransfers(s.Client, apiOn(fleet.RoutedVIP), 1<<10, node)
 		s.awaitSessions(node)
 		s.expectDiagnosis(node, nil)
-		expectMentions(t, s.command(node, "status"), "announced by bgp from 10.2.1.11", "up, detects in 900ms")
+		expectMentions(t, s.statusText(node), "announced by bgp from 10.2.1.11", "up, detects in 900ms")
 		expectMentions(t, labtest.Must(node.Monitoring(t.Context(), "/metrics"))(t),
 			`xdplb_bgp_session_up{interface="eth0",neighbor="gateway"} 1`, `xdplb_bfd_session_up{interface="eth0",neighbor="gateway"} 1`)
 

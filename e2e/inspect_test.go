@@ -6,6 +6,7 @@ import (
 	"math"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/xdplb/xdplb/control/config"
@@ -92,4 +93,8 @@ func (c cluster) expectDump(node *fleet.Node, mode config.Attach, agent bool) {
 		expectMentions(c.t, text, member.Addr().String(), member.MAC().String())
 	}
 	expectMentions(c.t, text, fleet.VIP.String(), "kube-apiserver", "%", "accepted")
+	whole := c.succeed(node, "maps", "dump", "--all")
+	if lines := strings.Count(text, "\n"); lines >= 100 || strings.Contains(text, "more lines") || strings.Count(whole, "\n") < lines+len(dump.Echoes)-len(c.Nodes) {
+		c.t.Errorf("the summary is too long or is cut, or --all lacks some of %d echoes:\n%s", len(dump.Echoes), text)
+	}
 }

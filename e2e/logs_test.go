@@ -145,16 +145,17 @@ func (c cluster) expectHarmless(node *fleet.Node, logged, shown []string) {
 			// The console format has two tabs before the message, and one before the fields.
 			lines.WriteString(strings.Replace(line.Text, "\t", " ", 3) + "\n")
 		}
-		outputs = map[string]string{"log": lines.String(), "status": labtest.Must(node.Xdplb(c.t.Context(), "status"))(c.t).Stdout}
+		outputs = map[string]string{"log": lines.String(), "status": labtest.Must(node.Xdplb(c.t.Context(), "status", "--all"))(c.t).Stdout}
 		for name, tags := range map[string][]string{"log": logged, "status": shown} {
 			for _, tag := range tags {
-				if !strings.Contains(outputs[name], tag) {
+				if !strings.Contains(unwrapped(outputs[name]), tag) {
 					return fmt.Errorf("the %s does not quote %s:\n%q", name, tag, outputs[name])
 				}
 			}
 		}
 		return nil
 	})
+	outputs["short status"] = labtest.Must(node.Xdplb(c.t.Context(), "status"))(c.t).Stdout
 	outputs["JSON status"] = labtest.Must(node.Xdplb(c.t.Context(), "status", "-o", "json"))(c.t).Stdout
 
 	unprintable := func(r rune) bool { return !unicode.IsPrint(r) }

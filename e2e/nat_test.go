@@ -126,7 +126,7 @@ func TestNATIsChosenWhereNothingElsePasses(t *testing.T) {
 				d.awaitPaths(holder, service, becauseFiltered, others...)
 				d.expectDownloads(client, service, natBulk, holder, others, d.Nodes[:1])
 			}
-			expectMentions(t, labtest.Must(holder.Xdplb(t.Context(), "status"))(t).Stdout, "by NAT: "+becauseFiltered)
+			expectMentions(t, d.statusText(holder), "by NAT: "+becauseFiltered)
 		})
 	}
 }

@@ -35,10 +35,15 @@ func TestStatusTellsServingFromDegradedAndDown(t *testing.T) {
 		}
 		return true
 	})
-	c.awaitStatusPage(holder, 0, `^SERVING`, `held by 10\.0\.0\.1\d for \d+s`, `10\.0\.0\.13 +direct +Ready`)
+	c.awaitStatusPage(holder, 0, `^SERVING`, `key [0-9a-f]{6}`, `held by 10\.0\.0\.1\d for \d+s`, `10\.0\.0\.13 +direct +Ready`)
 
 	labtest.Check(t, c.Nodes[2].Backend.SetReadyz(500))
-	c.awaitStatusPage(holder, 2, `^DEGRADED`, `Draining \(/readyz: 500.*, since \d+s ago\)`, `(?s)Last changes.*backend Draining: 10\.0\.0\.13`)
+	c.awaitStatusPage(holder, 2, `^DEGRADED: 10\.0\.0\.13 is not Ready`, `failing its check \(/readyz: 500.*\) for \d+s`, `Last changes.*backend not Ready: 10\.0\.0\.13`)
+
+	c.succeed(c.Nodes[0], "drain", "--permanent")
+	labtest.Check(t, c.Nodes[1].Agent.Kill())
+	c.awaitStatusPage(c.Nodes[0], 2, `drained permanently`, `10\.0\.0\.11(:| direct) drained`, `10\.0\.0\.12(:| direct) no agent \(crashed or stopped\)`)
+	labtest.Check(t, c.Nodes[1].StartAgent())
 
 	for _, node := range c.Nodes {
 		labtest.Check(t, node.Backend.Kill())
@@ -47,13 +52,27 @@ func TestStatusTellsServingFromDegradedAndDown(t *testing.T) {
 	c.awaitStatusPage(labtest.Must(c.AddNode(c.NextHost()))(t), 3, `^DOWN`, `no agent is running and no dataplane is loaded`)
 }
 
+// unwrapped undoes the line breaks and the columns of a page.
+func unwrapped(page string) string { return strings.Join(strings.Fields(page), " ") }
+
+// statusText returns all that `xdplb status` can say, on one line.
+func (c cluster) statusText(node *fleet.Node) string {
+	c.t.Helper()
+	return unwrapped(labtest.Must(node.Xdplb(c.t.Context(), "status", "--all"))(c.t).Stdout)
+}
+
+// isPlainAndFits leaves a row of 80x24 for the prompt.
+func isPlainAndFits(page string) bool {
+	return strings.Count(page, "\n") < 24 && !regexp.MustCompile(`.{81}|\x1b`).MatchString(page)
+}
+
 func (c cluster) awaitStatusPage(node *fleet.Node, exitCode int, patterns ...string) {
 	c.t.Helper()
 	labtest.Eventually(c.t, func() error {
 		result := labtest.Must(node.Xdplb(c.t.Context(), "status"))(c.t)
 		for _, pattern := range patterns {
-			if result.ExitCode != exitCode || !regexp.MustCompile(pattern).MatchString(result.Stdout) || strings.Contains(result.Stdout, "\x1b") {
-				return fmt.Errorf("want exit code %d, %s and no colour; got %d:\n%s", exitCode, pattern, result.ExitCode, result.Stdout)
+			if result.ExitCode != exitCode || !regexp.MustCompile(pattern).MatchString(unwrapped(result.Stdout)) || !isPlainAndFits(result.Stdout) {
+				return fmt.Errorf("want exit code %d, %s, 80x24 and no colour; got %d:\n%s", exitCode, pattern, result.ExitCode, result.Stdout)
 			}
 		}
 		return nil
@@ -69,7 +88,7 @@ func TestStatusWatchesRatesAndColoursOnlyATerminal(t *testing.T) {
 
 	watch := labtest.Must(node.Host.Start(lab.Cmd(binary, "status", "--watch")))(t)
 	labtest.Eventually(t, func() error {
-		if !regexp.MustCompile(`MISSED\n.* 10\.0\.0\.11 +[1-9]\d* +[1-9]`).MatchString(watch.Output()) {
+		if !regexp.MustCompile(`MISSED\n.*10\.0\.0\.11 +[1-9]\d* +[1-9]`).MatchString(watch.Output()) {
 			return fmt.Errorf("no rates in:\n%s", watch.Output())
 		}
 		return nil

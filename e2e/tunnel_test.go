@@ -94,7 +94,7 @@ func TestMastersOnOtherSubnetsKeepTheirConnectionsWhenTheHolderDies(t *testing.T
 			s.awaitRoute(holder, service, want, remote...)
 			s.expectTransfers(s.Client, service, tunnelBulk, remote[0])
 			if want.cause == plan.CauseReversePath {
-				expectMentions(t, labtest.Must(holder.Xdplb(t.Context(), "status"))(t).Stdout, "by tunnel both ways", "strict reverse-path filtering")
+				expectMentions(t, s.statusText(holder), "by tunnel both ways", "strict reverse-path filtering")
 				s.expectDiagnosis(holder, nil,
 					symptom{doctor.Warning, "path 10.2.1.10 to 10.2.2.13", "reverse-path"}, symptom{doctor.Warning, "path 10.2.1.10 to 10.2.3.14", "reverse-path"})
 			}
@@ -162,7 +162,7 @@ func TestAChangeOfPathBreaksNoConnection(t *testing.T) {
 	if d.countOf("too_big", holder) == 0 {
 		t.Error("the client was never told that its segments are too big")
 	}
-	expectMentions(t, d.succeed(holder, "status"), "by tunnel: the network filters direct return")
+	expectMentions(t, d.statusText(holder), "by tunnel: the network filters direct return")
 	expectMentions(t, d.succeed(holder, "maps", "dump", "vips"), "by tunnel, MTU 1448")
 	expectMentions(t, d.succeed(holder, "trace", conns[0].Local.String()), "is tried at 10.0.0.12 (by tunnel, through "+other.MAC().String())
 	expectMentions(t, labtest.Must(holder.Monitoring(t.Context(), "/metrics"))(t),
@@ -177,7 +177,7 @@ func TestAChangeOfPathBreaksNoConnection(t *testing.T) {
 		labtest.Check(t, node.Agent.Kill())
 	}
 	d.expectTransferOn(conns[0], tunnelBulk)
-	expectMentions(t, labtest.Must(holder.Xdplb(t.Context(), "status"))(t).Stdout, "by tunnel both ways")
+	expectMentions(t, d.statusText(holder), "by tunnel both ways")
 	for _, node := range d.Nodes {
 		labtest.Check(t, node.StartAgent())
 	}

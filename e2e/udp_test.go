@@ -196,7 +196,7 @@ func TestWhereUDPCannotBeServedThatIsSaid(t *testing.T) {
 	d.filterPorts(portSecurity, d.Nodes...)
 	d.blockTunnel()
 	d.startAll()
-	d.awaitStatus(holder, "that a service is down", func(s admin.Status) bool { return s.Condition == admin.Down })
+	d.awaitStatus(holder, "that a service has no backend yet", func(s admin.Status) bool { return len(s.VIPs[0].Awaited) == 1 })
 	flow := labtest.Must(d.Client.Dial(t.Context(), "udp", netip.AddrPortFrom(fleet.VIP, echoServicePort)))(t)
 	defer flow.Close()
 	labtest.Eventually(t, func() error {
@@ -217,7 +217,7 @@ func TestWhereUDPCannotBeServedThatIsSaid(t *testing.T) {
 
 func TestUDPShowsInStatusMetricsMapsAndTrace(t *testing.T) {
 	t.Parallel()
-	d := newDeployment(t, "vips: [{address: 10.0.0.10, services: [{port: 6443}, "+echoService+"]}]")
+	d := newDeployment(t, "vips: [{address: 10.0.0.10, services: [{port: 6443, check: {type: tcp}}, "+echoService+"]}]")
 	holder, other := d.addPreferredHolder(), d.addBackendOnlyNodes(1)[0]
 	d.echoOn(echoServicePort, d.Nodes...)
 	d.launch(d.Nodes...)
@@ -225,7 +225,7 @@ func TestUDPShowsInStatusMetricsMapsAndTrace(t *testing.T) {
 	count := flows.spread()[other.Name()]
 
 	d.awaitStatus(other, "its flows", func(s admin.Status) bool { return s.VIPs[0].UDPFlows[echoServicePort] == count })
-	expectMentions(t, d.succeed(other, "status"), fmt.Sprintf("udp-7007 at 10.0.0.10:7007/udp, flows on this node: %d", count))
+	expectMentions(t, d.statusText(other), fmt.Sprintf("udp-7007 at 10.0.0.10:7007/udp, flows on this node: %d", count))
 	d.expectMetric(other, fmt.Sprintf(`xdplb_connections{port="7007/udp",vip="10.0.0.10"} %d`, count))
 	expectMentions(t, d.succeed(other, "maps", "dump", "services", "--service", "7007/udp"), fmt.Sprintf("0 of one datagram, and %d of more, of which 0 are displaced", count))
 
