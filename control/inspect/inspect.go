@@ -35,6 +35,9 @@ func Status(ctx context.Context) (admin.Status, error) {
 		err = describeDataplane(dataplane, &status)
 	}
 	status.Judge()
+	if status.Condition == admin.Degraded || len(status.VIPs) == 0 {
+		status.Reason = "no agent is running" // What else the last table shows may be long past.
+	}
 	return status, err
 }
 
