@@ -1,12 +1,9 @@
 package e2e
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"strings"
@@ -38,17 +35,7 @@ func (d deployment) reconfigure(node *fleet.Node, text string) {
 
 func (d deployment) expectMetric(node *fleet.Node, sample string) {
 	d.t.Helper()
-	address := netip.MustParseAddrPort("127.0.0.1:7462")
-	client := http.Client{Transport: &http.Transport{
-		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return node.Dial(ctx, network, address)
-		},
-		DisableKeepAlives: true,
-	}}
-	response, err := client.Get("http://" + address.String() + "/metrics")
-	labtest.Check(d.t, err)
-	defer response.Body.Close()
-	if metrics := string(labtest.Must(io.ReadAll(response.Body))(d.t)); !strings.Contains(metrics, "\n"+sample+"\n") {
+	if metrics := labtest.Must(node.Monitoring(d.t.Context(), "/metrics"))(d.t); !strings.Contains(metrics, "\n"+sample+"\n") {
 		d.t.Errorf("%q is not among the metrics:\n%s", sample, metrics)
 	}
 }

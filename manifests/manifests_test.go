@@ -61,7 +61,8 @@ func TestExamplesAreCurrent(t *testing.T) {
 		"static-pod.yaml": podFor(t, oneVIP, "--vip=10.0.0.10").Render,
 		"static-pod-client.yaml": podFor(t, oneVIP+"role: client\npeers: [masters.example.com]",
 			"--vip=10.0.0.10", "--role=client", "--peers=masters.example.com").Render,
-		"xdplb.service": func() ([]byte, error) { return manifests.Unit("/usr/bin/xdplb") },
+		"xdplb.service":       func() ([]byte, error) { return manifests.Unit("/usr/bin/xdplb") },
+		"prometheusrule.yaml": prometheusRule,
 	} {
 		want, err := render()
 		if err == nil && *update {

@@ -93,20 +93,25 @@ func (n *Node) Status(ctx context.Context) (status admin.Status, err error) {
 
 // Monitoring gets a page from the agent's default metrics address.
 func (n *Node) Monitoring(ctx context.Context, path string) (string, error) {
+	return Get(ctx, n.Host, netip.MustParseAddrPort("127.0.0.1:7462"), path)
+}
+
+// Get has a host get a page over plain HTTP.
+func Get(ctx context.Context, from *lab.Host, server netip.AddrPort, path string) (string, error) {
 	client := http.Client{Transport: &http.Transport{
 		DisableKeepAlives: true,
-		DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-			return n.Dial(ctx, network, netip.MustParseAddrPort(address))
+		DialContext: func(_ context.Context, network, _ string) (net.Conn, error) {
+			return from.Dial(ctx, network, server)
 		},
 	}}
-	response, err := client.Get("http://127.0.0.1:7462" + path)
+	response, err := client.Get("http://" + server.String() + path)
 	if err != nil {
 		return "", err
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	if err == nil && response.StatusCode != http.StatusOK {
-		err = fmt.Errorf("%s on %s: %s: %s", path, n.Name(), response.Status, body)
+		err = fmt.Errorf("%s on %s: %s: %s", path, from.Name(), response.Status, body)
 	}
 	return string(body), err
 }
