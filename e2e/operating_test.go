@@ -53,7 +53,7 @@ func (d deployment) mustRun(node *fleet.Node, command lab.Command) string {
 	return result.Stdout
 }
 
-func (d deployment) expectRefusal(node *fleet.Node, cause string, args ...string) {
+func (d deployment) expectRefused(node *fleet.Node, cause string, args ...string) {
 	d.t.Helper()
 	if result := labtest.Must(node.Xdplb(d.t.Context(), args...))(d.t); result.ExitCode == 0 || !strings.Contains(result.Stderr, cause) {
 		d.t.Errorf("want xdplb %v refused with %q: %+v", args, cause, result)
@@ -76,7 +76,8 @@ func TestMaintenanceOutlastsAReboot(t *testing.T) {
 	d := deployment{startCluster(t, nativeConfig)}
 	master := d.holder(fleet.VIP, d.Nodes...)
 	others := d.Except(master)
-	clients := d.audience(60)
+	clients := d.newAudience()
+	clients.add(60)
 
 	expectMentions(t, d.mustRun(master, book.next()), "also after a reboot")
 	load := d.streamFrom(d.Client, fleet.API)
@@ -95,8 +96,10 @@ func TestMaintenanceOutlastsAReboot(t *testing.T) {
 	d.mustRun(master, book.next())
 	d.settle(d.Nodes...)
 	d.awaitServing(d.Nodes...)
+	clients.awaitCounted(master, 3)
 	d.mustRun(master, book.next())
-	clients.expectShares(0.2, third, third, third)
+	clients.awaitSize(60)
+	clients.expectShares(0.2, 1./3, 1./3, 1./3)
 
 	d.succeed(master, "drain")
 	labtest.Check(t, master.PowerOff())
@@ -128,12 +131,13 @@ func TestMastersLeaveForGood(t *testing.T) {
 	d.awaitOnlyMembers(d.Except(leaving)...)
 	d.expectNoLoss(load)
 
-	d.expectRefusal(staying[0], "is there", "forget", dying.Name())
-	d.expectRefusal(staying[0], "that is this node", "forget", staying[0].Addr().String())
-	d.expectRefusal(staying[0], `knows no member "cp9\x1b"`, "forget", "cp9\x1b")
+	d.expectRefused(staying[0], "is there", "forget", dying.Name())
+	d.expectRefused(staying[0], "that is this node", "forget", staying[0].Addr().String())
+	d.expectRefused(staying[0], `knows no member "cp9\x1b"`, "forget", "cp9\x1b")
 	d.cutPower(dying, load)
 	d.expectDiagnosis(staying[0], nil,
-		symptom{doctor.Problem, "peer 10.0.0.13", "if it has left for good, run `xdplb forget 10.0.0.13`"})
+		symptom{doctor.Problem, "peer 10.0.0.13", "if it has left for good, run `xdplb forget 10.0.0.13`"},
+		symptom{doctor.Warning, "backend 10.0.0.10:6443 on 10.0.0.13", "no member hears it"})
 	d.mustRun(staying[0], book.next())
 	d.awaitOnlyMembers(staying...)
 	for _, node := range staying {
@@ -165,7 +169,7 @@ func TestTheConfigChangesAndTheAgentRestartsWithoutLoss(t *testing.T) {
 	d.settle(d.Nodes...)
 
 	labtest.Check(t, master.WriteFile(config.DefaultPath, []byte("vips: ["), 0o644))
-	d.expectRefusal(master, "the agent runs on", "restart")
+	d.expectRefused(master, "the agent runs on", "restart")
 	d.awaitSpread(d.Nodes, load)
 	d.expectNoLoss(load)
 	labtest.Check(t, master.StopAgent(t.Context()))
@@ -244,6 +248,6 @@ func TestADrainThatRunsOutOfTimeSaysWhatIsLeft(t *testing.T) {
 	d := newDeployment(t, nativeConfig)
 	master := d.addNodes(1)[0]
 	d.launch(master)
-	d.audience(7)
-	d.expectRefusal(master, "Connections still open: 7. To go on, wait again, or end them with `xdplb drain --close 30s`", "drain", "--wait", "--timeout", "3s")
+	d.newAudience().add(7)
+	d.expectRefused(master, "Connections still open: 7. To go on, wait again, or end them with `xdplb drain --close 30s`", "drain", "--wait", "--timeout", "3s")
 }

@@ -17,6 +17,7 @@ func TestReportWireFormat(t *testing.T) {
 	report := plan.Report{
 		ID: table.MemberID{Addr: netip.MustParseAddr("10.0.0.11")}, Instance: 0xfedcba9876543210, Revision: 7,
 		Hostname: "cp1", Version: "v1.2.3", Config: "0a1b2c3d", Priority: 100, Weight: 250, Drained: true, Stopping: true,
+		Dismissed: []table.MemberID{{Addr: netip.MustParseAddr("10.0.0.13")}},
 		VIPs: []plan.VIPReport{{
 			VIP: netip.MustParseAddr("10.0.0.10"), Address: netip.MustParseAddr("10.0.0.11"), MAC: table.MAC{2, 0, 0, 0, 0, 0xb},
 			Attach: "native", Active: true, Candidate: true, Fitness: 1, Claim: plan.Claim{Held: true, Term: 3, StandIn: true},
