@@ -17,8 +17,11 @@ spec:
           annotations:
             summary: "{{ $labels.instance }} can't serve a VIP. Run `xdplb status` there."
 
+        # A service that no node has ever seen with a backend is not an outage. XdplbWarnings tells of it.
         - alert: XdplbNoReadyBackend
-          expr: max by (cluster, vip, port) (xdplb_backend_state{state="Ready"}) == 0
+          expr: |
+            max by (cluster, vip, port) (xdplb_backend_state{state="Ready"}) == 0
+            unless min by (cluster, vip, port) (xdplb_service_awaited) == 1
           for: 1m
           labels: {severity: critical}
           annotations:

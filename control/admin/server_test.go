@@ -12,16 +12,15 @@ import (
 	"testing"
 
 	"github.com/xdplb/xdplb/control/plan"
-	"github.com/xdplb/xdplb/control/port"
 )
 
 // startServer runs one on a socket and a loopback port of its own.
 func startServer(t *testing.T, agent *stillAgent, pprof bool) *Server {
 	t.Helper()
 	server := &Server{
-		Pprof:   pprof,
-		socket:  must(net.Listen("unix", filepath.Join(t.TempDir(), "s")))(t),
-		metrics: must(port.ListenTCP(netip.MustParseAddrPort("127.0.0.1:0"), new(port.Budget)))(t),
+		Pprof:      pprof,
+		socket:     must(net.Listen("unix", filepath.Join(t.TempDir(), "s")))(t),
+		monitoring: monitoring{ports: must(openMonitoringPorts(netip.MustParseAddrPort("127.0.0.1:0"), netip.AddrPort{}))(t)},
 	}
 	stopped := make(chan error)
 	go func() { stopped <- server.Run(t.Context(), agent, agent.metrics()) }()
@@ -32,6 +31,8 @@ func startServer(t *testing.T, agent *stillAgent, pprof bool) *Server {
 	})
 	return server
 }
+
+func (s *Server) metrics() net.Listener { return s.monitoring.current().metrics }
 
 func expectCode(t *testing.T, listener net.Listener, path string, want int) {
 	t.Helper()
@@ -54,21 +55,21 @@ func TestProfilesAreOptInAndOnlyOnTheSocket(t *testing.T) {
 		server := startServer(t, exampleAgent(), pprof)
 		expectCode(t, server.socket, "/debug/pprof/goroutine", want)
 		expectCode(t, server.socket, "/status", http.StatusOK)
-		expectCode(t, server.metrics, "/debug/pprof/goroutine", http.StatusNotFound)
-		expectCode(t, server.metrics, "/status", http.StatusNotFound)
-		expectCode(t, server.metrics, "/metrics", http.StatusOK)
+		expectCode(t, server.metrics(), "/debug/pprof/goroutine", http.StatusNotFound)
+		expectCode(t, server.metrics(), "/status", http.StatusNotFound)
+		expectCode(t, server.metrics(), "/metrics", http.StatusOK)
 	}
 }
 
 func TestAnAgentWithNoStatusFailsScrapesAndProbes(t *testing.T) {
 	server := startServer(t, &stillAgent{err: errors.New("stuck")}, true)
-	expectCode(t, server.metrics, "/metrics", http.StatusInternalServerError)
-	expectCode(t, server.metrics, "/livez", http.StatusServiceUnavailable)
+	expectCode(t, server.metrics(), "/metrics", http.StatusInternalServerError)
+	expectCode(t, server.metrics(), "/livez", http.StatusServiceUnavailable)
 	expectCode(t, server.socket, "/debug/pprof/goroutine", http.StatusOK)
 }
 
 func TestAConnectionGetsOneAnswer(t *testing.T) {
-	conn := must(net.Dial("tcp", startServer(t, exampleAgent(), false).metrics.Addr().String()))(t)
+	conn := must(net.Dial("tcp", startServer(t, exampleAgent(), false).metrics().Addr().String()))(t)
 	defer conn.Close()
 	must(io.WriteString(conn, strings.Repeat("GET /livez HTTP/1.1\r\nHost: xdplb\r\n\r\n", 3)))(t)
 	if answers, err := io.ReadAll(conn); strings.Count(string(answers), "200 OK") != 1 {
@@ -81,8 +82,8 @@ func TestOnlyAStartingAgentIsNotReady(t *testing.T) {
 		agent := exampleAgent()
 		agent.status.VIPs[0].Passive = passive
 		server := startServer(t, agent, false)
-		expectCode(t, server.metrics, "/readyz", want)
-		expectCode(t, server.metrics, "/livez", http.StatusOK)
+		expectCode(t, server.metrics(), "/readyz", want)
+		expectCode(t, server.metrics(), "/livez", http.StatusOK)
 	}
 }
 
@@ -92,8 +93,8 @@ func TestPollersLearnWhetherToSendAVIPHere(t *testing.T) {
 	unannounced.status.VIPs[0].AnnounceBy = ""
 	for agent, want := range map[*stillAgent]int{announcing: http.StatusOK, withdrawn: http.StatusServiceUnavailable, unannounced: http.StatusNotFound} {
 		server := startServer(t, agent, false)
-		expectCode(t, server.metrics, "/announcing/10.0.0.10", want)
-		expectCode(t, server.metrics, "/announcing/10.0.0.11", http.StatusNotFound)
-		expectCode(t, server.metrics, "/announcing/api", http.StatusNotFound)
+		expectCode(t, server.metrics(), "/announcing/10.0.0.10", want)
+		expectCode(t, server.metrics(), "/announcing/10.0.0.11", http.StatusNotFound)
+		expectCode(t, server.metrics(), "/announcing/api", http.StatusNotFound)
 	}
 }
