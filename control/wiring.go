@@ -81,10 +81,13 @@ func wireClient(n *node) (wiring, error) {
 			return wiring{}, err
 		}
 	}
-	return wiring{admit: func(next *agent.Settings) error {
-		n.Board.Post(func(facts *agent.Facts) { facts.Settings = next })
-		return nil
-	}}, nil
+	return wiring{
+		parts: []part{source.NewMasters(n.Board, n.Journal)},
+		admit: func(next *agent.Settings) error {
+			n.Board.Post(func(facts *agent.Facts) { facts.Settings = next })
+			return nil
+		},
+	}, nil
 }
 
 // wireMember makes a node that may hold VIPs and serve them.

@@ -140,6 +140,7 @@ func TestDoctorTellsPeersFaultsApartWithoutAnAgent(t *testing.T) {
 	}
 
 	d.expectDiagnosis(patient, []string{"--role", "client", "--peers", noUDP.Addr().String() + "," + bare.Addr().String()}, notInstalled,
+		symptom{doctor.Warning, "masters 10.0.0.10:6443", "no master answers on UDP port 7460"},
 		symptom{doctor.OK, "backend 10.0.0.10:6443 on 10.0.0.14", "passes"},
 		symptom{doctor.Warning, "backend 10.0.0.10:6443 on 10.0.0.17", "refused"})
 }

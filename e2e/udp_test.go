@@ -123,7 +123,8 @@ func TestOwnClientsAndWorkersReachUDPServices(t *testing.T) {
 		}
 	}
 	expect(here, peers...)
-	expect([]*lab.Node{&worker.Node, &d.addPod(worker).Node}, peers[0])
+	// The first master passes the check, and only the masters can tell the worker that it does not listen.
+	expect([]*lab.Node{&worker.Node, &d.addPod(worker).Node}, peers...)
 	// On all addresses this server would answer a pod from the bridge's, as it does without xdplb.
 	for _, vip := range bothVIPs {
 		go serveEchoes(d.listenUDP(&own.Node, netip.AddrPortFrom(addressLike(own, vip), echoServicePort)), own.Name())

@@ -15,7 +15,7 @@ var layers = [][]string{
 	{"loader"},
 	{
 		"control/*", "internal/attachmode", "internal/balance", "internal/bgp", "internal/duplicates", "internal/hook", "internal/netfilter", "internal/relay",
-		"internal/selftest", "internal/signs", "internal/supervisor", "internal/tunnel",
+		"internal/masters", "internal/selftest", "internal/signs", "internal/supervisor", "internal/tunnel",
 	},
 	{"internal/agent"},
 	{"internal/reconcile", "internal/advertise"},

@@ -79,6 +79,22 @@ func troubled(status admin.Status, warnings int) admin.Status {
 	return status
 }
 
+// asWorker is the view of a client that has learnt the masters.
+func asWorker(status admin.Status) admin.Status {
+	status.Role, status.Self, status.Key, status.AlsoKey, status.BGP, status.Events = config.RoleClient, table.MemberID{}, "", "", nil, nil
+	for i := range status.VIPs {
+		vip := &status.VIPs[i]
+		var known []netip.Addr
+		for j, m := range vip.Members {
+			known, vip.Services[0].Backends[j].Path = append(known, m.ID.Addr), ""
+		}
+		status.Masters = append(status.Masters, admin.Masters{Service: vip.Services[0].PortID().On(vip.Address), Known: known, From: known})
+		vip.Members, vip.Interface, vip.Attachment = nil, "", admin.Attachment{}
+	}
+	status.Judge()
+	return status
+}
+
 func pageOf(t *testing.T, page statusPage, status admin.Status) string {
 	t.Helper()
 	var text strings.Builder
@@ -91,6 +107,7 @@ func TestStatusPagesAreThoseOfTheDocs(t *testing.T) {
 	docs := string(labtest.Must(os.ReadFile(path))(t))
 	for _, status := range []admin.Status{
 		exampleStatus("10.0.0.1%d", "cp%d", "10.0.0.10"),
+		asWorker(exampleStatus("10.0.0.1%d", "cp%d", "10.0.0.10")),
 		troubled(exampleStatus("2001:db8:0:1::1%d", "production-frankfurt-control-plane-%d.k8s.example.com", "2001:db8:ffff::10", "10.9.0.10"), 1),
 	} {
 		if page := pageOf(t, standardPage, status); !strings.Contains(docs, "```\n"+page+"```") {
@@ -106,6 +123,7 @@ func TestStatusOfAnOrdinaryClusterFits80By24(t *testing.T) {
 				expectFit(t, exampleStatus(address, hostname, vips...))
 				for warnings := range 4 {
 					expectFit(t, troubled(exampleStatus(address, hostname, vips...), warnings))
+					expectFit(t, asWorker(troubled(exampleStatus(address, hostname, vips...), warnings)))
 				}
 			}
 		}

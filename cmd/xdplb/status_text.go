@@ -25,7 +25,7 @@ type layout struct {
 	reasons bool
 	// gaps puts an empty line between the parts.
 	gaps bool
-	// members has their table, and each BGP session.
+	// members has their table, each BGP session, and what a client has learnt of the masters.
 	members bool
 	// whole shortens no name, and repeats what members have in common.
 	whole bool

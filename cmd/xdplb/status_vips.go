@@ -99,6 +99,11 @@ func (s *statusSheet) addService(vip admin.VIP, service plan.ServiceView) {
 		}
 	}
 
+	for _, masters := range s.status.Masters {
+		if s.members && masters.Service == id {
+			s.add("    %s", masters.Summary())
+		}
+	}
 	for _, load := range s.status.Loads {
 		if load.Service == id && !load.SkewedSince.IsZero() && s.age(load.SkewedSince) >= lastingSkew {
 			s.addMarked(yellow, "Uneven:", "    Uneven: %s, for %s now: `xdplb rebalance` evens that out", describeOpen(load), s.age(load.SkewedSince))

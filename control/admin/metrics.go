@@ -85,6 +85,9 @@ var (
 	memberAgent = gauge("member_agent", "Whether the member has an agent that this node hears from.", "vip", "member")
 	roundTrip   = gauge("echo_round_trip_seconds", "The latest echo's round trip to a live member.", "vip", "member")
 
+	mastersKnown     = gauge("masters_known", "How many masters a client has learnt of. Absent on a member.", "vip", "port")
+	mastersAnswering = gauge("masters_answering", "How many masters have told a client their list within 5 s. At 0 it can't follow them.", "vip", "port")
+
 	backendState       = gauge("backend_state", "1 for the backend's state (Ready, Draining, Suspect or Gone), else 0.", "vip", "port", "backend", "state")
 	backendPath        = gauge("backend_path", "1 for the way this node would reach the backend (direct, tunnel, tunnel-both-ways or nat), else 0.", "vip", "port", "backend", "path")
 	tunnelMTU          = gauge("tunnel_mtu_bytes", "The largest packet that the tunnel to the backend carries. Absent where there is none.", "vip", "port", "backend")
@@ -133,6 +136,11 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	s.putCounters(status.Counters)
 	for _, session := range status.BGP {
 		s.putSession(session)
+	}
+	for _, masters := range status.Masters {
+		labels := []string{masters.Service.VIP.String(), masters.Service.Port.String()}
+		s.put(mastersKnown, float64(len(masters.Known)), labels...)
+		s.put(mastersAnswering, float64(len(masters.From)), labels...)
 	}
 	for _, vip := range status.VIPs {
 		s.putBackends(vip)

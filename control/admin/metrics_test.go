@@ -68,6 +68,9 @@ func exampleAgent() *stillAgent {
 		},
 		BGP:    []BGPSession{{Neighbor: "gateway", Interface: "eth0", Established: true, Drops: 41, BFD: &loader.BFDSession{Failures: 42}}},
 		Closed: 51,
+		Masters: []Masters{{
+			Service: table.TCP.At(netip.MustParseAddrPort("10.0.0.10:6443")), Known: []netip.Addr{self.Addr, peer.Addr}, From: []netip.Addr{peer.Addr},
+		}},
 		Loads: []balance.Load{{
 			Service: table.TCP.At(netip.MustParseAddrPort("10.0.0.10:6443")), SkewedSince: time.Unix(1, 0), Backends: []balance.Backend{{Member: self, Weight: 52, Open: 53}},
 		}},
@@ -113,6 +116,8 @@ func TestMetricsSayWhatTheStatusSays(t *testing.T) {
 	for sample := range strings.Lines(`xdplb_build_info{role="member",version="v1.2.3"} 1
 xdplb_closed_connections_total 51
 xdplb_service_awaited{port="6443",vip="10.0.0.10"} 0
+xdplb_masters_known{port="6443",vip="10.0.0.10"} 2
+xdplb_masters_answering{port="6443",vip="10.0.0.10"} 1
 xdplb_backend_weight{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 52
 xdplb_backend_connections{backend="10.0.0.11",port="6443",vip="10.0.0.10"} 53
 xdplb_skewed{port="6443",vip="10.0.0.10"} 1

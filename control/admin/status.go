@@ -46,6 +46,8 @@ type Status struct {
 	Closed int `json:"closed,omitempty"`
 	// BGP has a session for each of this node's neighbours.
 	BGP []BGPSession `json:"bgp,omitempty"`
+	// Masters is what a client has learnt for each service that lists no backends.
+	Masters []Masters `json:"masters,omitempty"`
 	// Reconcilers are the agent's workers that each keep one kind of state in the kernel.
 	Reconcilers []Reconciler `json:"reconcilers,omitempty"`
 }

@@ -29,7 +29,7 @@ func Call(ctx context.Context, address netip.Addr, keys [][]byte) (Reply, error)
 
 func call(ctx context.Context, agent netip.AddrPort, keys [][]byte) (Reply, error) {
 	// The gossip port is left to this host's agent.
-	network, err := newTransport(ctx, netip.AddrPort{})
+	network, err := newTransport(ctx, netip.AddrPort{}, nil)
 	if err != nil {
 		return Reply{}, fmt.Errorf("open a UDP socket: %w", err)
 	}

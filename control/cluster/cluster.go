@@ -33,6 +33,8 @@ type Options struct {
 	OnConnections func(*ConnectionList)
 	// OnNotice, if set, is given what another member passes to SendNotice, on any goroutine.
 	OnNotice func([]byte) error
+	// Answer, if set, is given each datagram that is not gossip, and returns the reply or nil. Gossip waits for it.
+	Answer func(datagram []byte) []byte
 	// AcceptLater leaves the TCP port closed until Accept is called.
 	AcceptLater bool
 }
@@ -52,7 +54,7 @@ type Cluster struct {
 // what the others know by syncing with them.
 func Listen(options Options) (*Cluster, error) {
 	at := gossipPortOf(netip.Addr{})
-	network, err := newTransport(context.Background(), at)
+	network, err := newTransport(context.Background(), at, options.Answer)
 	if err != nil {
 		return nil, portError(at.Port(), err)
 	}

@@ -51,14 +51,14 @@ type transport struct {
 }
 
 // newTransport returns one that receives datagrams, and accepts no stream yet.
-func newTransport(ctx context.Context, at netip.AddrPort) (*transport, error) {
+func newTransport(ctx context.Context, at netip.AddrPort, answer func([]byte) []byte) (*transport, error) {
 	udp, err := port.ListenUDP(at, gossipQueueSize)
 	if err != nil {
 		return nil, err
 	}
 	t := &transport{udp: udp, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn)}
 	t.ctx, t.stop = context.WithCancel(ctx)
-	go t.receive()
+	go t.receive(answer)
 	return t, nil
 }
 
@@ -70,20 +70,27 @@ func (t *transport) listen(at netip.AddrPort) (err error) {
 	return err
 }
 
-func (t *transport) receive() {
+func (t *transport) receive(answer func([]byte) []byte) {
 	buffer := make([]byte, 2*maxDatagram)
 	for t.ctx.Err() == nil {
-		datagram, from, err := t.udp.Receive(buffer)
-		if err != nil {
+		datagram, err := t.udp.ReceiveDatagram(buffer)
+		switch {
+		case err != nil:
 			time.Sleep(errorPause)
+		case len(datagram.Payload) > 0 && datagram.Payload[0] == cipherVersion:
+			t.deliver(datagram)
+		case answer != nil:
+			if reply := answer(datagram.Payload); reply != nil {
+				_ = t.udp.Reply(datagram, reply) // Whoever wants it asks again.
+			}
 		}
-		if len(datagram) == 0 || datagram[0] != cipherVersion {
-			continue
-		}
-		select {
-		case t.packets <- &memberlist.Packet{Buf: bytes.Clone(datagram), From: net.UDPAddrFromAddrPort(from), Timestamp: time.Now()}:
-		case <-t.ctx.Done():
-		}
+	}
+}
+
+func (t *transport) deliver(datagram port.Datagram) {
+	select {
+	case t.packets <- &memberlist.Packet{Buf: bytes.Clone(datagram.Payload), From: net.UDPAddrFromAddrPort(datagram.From), Timestamp: time.Now()}:
+	case <-t.ctx.Done():
 	}
 }
 

@@ -26,7 +26,7 @@ func check(t testing.TB, err error) {
 
 func startTransport(t *testing.T) *transport {
 	t.Helper()
-	network, err := newTransport(t.Context(), loopback)
+	network, err := newTransport(t.Context(), loopback, nil)
 	check(t, err)
 	t.Cleanup(func() { _ = network.Shutdown() })
 	return network
@@ -60,7 +60,7 @@ func (r *recorder) WriteTo(datagram []byte, _ string) (time.Time, error) {
 // genuine returns a message as memberlist sends it, so that a change to its format shows here.
 func genuine(t testing.TB) (datagram, stream []byte) {
 	t.Helper()
-	network, err := newTransport(t.Context(), loopback)
+	network, err := newTransport(t.Context(), loopback, nil)
 	check(t, err)
 	sent := &recorder{Transport: listTransport{transport: network, self: loopback}}
 	settings := memberlist.DefaultLANConfig()

@@ -3,7 +3,6 @@ package doctor
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/internal/bgp"
@@ -44,13 +43,4 @@ func judgeSession(session admin.BGPSession) Finding {
 	default:
 		return about.ok("established with AS %d, which would notice this node's death within %s", session.RemoteAS, session.HoldTime)
 	}
-}
-
-// warningsBesideBGP leaves out those that checkBGP reports.
-func warningsBesideBGP(status admin.Status) []string {
-	var ofSessions admin.Status
-	for _, session := range status.BGP {
-		ofSessions.Warn(session.Warning())
-	}
-	return slices.DeleteFunc(slices.Clone(status.Warnings), func(warning string) bool { return slices.Contains(ofSessions.Warnings, warning) })
 }

@@ -66,6 +66,7 @@ const (
 	Peer       Check = "peer"
 	Path       Check = "path"
 	BGP        Check = "bgp"
+	Masters    Check = "masters"
 	Backend    Check = "backend"
 )
 

@@ -52,10 +52,22 @@ func (e *exam) inspect(ctx context.Context) []Finding {
 	if status.Drained {
 		findings = append(findings, about.warning("this node is drained").remedy("run `xdplb undrain` when the work on it is done"))
 	}
-	for _, warning := range warningsBesideBGP(status) {
+	for _, warning := range otherWarnings(status) {
 		findings = append(findings, about.warning("the agent says: %s", warning).remedy("`xdplb status` and the agent's log tell when it began"))
 	}
 	return findings
+}
+
+// otherWarnings leaves out those of the agent that checkBGP and checkMasters report.
+func otherWarnings(status admin.Status) []string {
+	var reported admin.Status
+	for _, session := range status.BGP {
+		reported.Warn(session.Warning())
+	}
+	for _, learnt := range status.Masters {
+		reported.Warn(learnt.Warning())
+	}
+	return slices.DeleteFunc(slices.Clone(status.Warnings), func(warning string) bool { return slices.Contains(reported.Warnings, warning) })
 }
 
 func (e *exam) loadConfig(source config.Source) []Finding {

@@ -18,6 +18,9 @@ const (
 	// These two are between agents, and dataplanes pass them. Package duplicates has their layout.
 	DuplicateQuestion Kind = 4
 	DuplicateAnswer   Kind = 5
+	// These two are between a worker and a member's gossip port. Package masters has their layout.
+	MastersQuestion Kind = 8
+	MastersAnswer   Kind = 9
 )
 
 // magic is "xlb" and the version of the format.

@@ -28,6 +28,8 @@ type checked struct {
 	former   bool
 	// inherited says that it is in the adopted table, and stands in while a name can't be looked up.
 	inherited bool
+	// spared is why the masters would have it get no new connections.
+	spared Cause
 
 	verdict  Verdict
 	listened bool // when it last answered
@@ -79,6 +81,7 @@ func (a *agentless) follow(at *moment, from origin, isMember func(netip.Addr) bo
 
 	for _, c := range a.all {
 		c.paths.choose(at, from, c.station())
+		c.spared = at.Listings[c.service.PortID().On(from.config.Address)].Spared[c.address]
 		// The last verdict stands while a changed check has none yet, which makes a reload unnoticeable.
 		verdict := at.Verdicts[checkOf(c.service, c.address)]
 		if verdict.Outcome != Unchecked {
@@ -174,19 +177,19 @@ func (a *agentless) backends() (backends []backend) {
 			continue
 		}
 		report := ServiceReport{Name: c.service.Name, Port: c.service.Port, Protocol: c.service.Protocol, Status: StatusIdle, Cause: CauseCheckFailed, Target: c.target()}
-		switch c.verdict.Outcome {
-		case Passed:
+		switch outcome := c.verdict.Outcome; {
+		case outcome == Passed && c.spared == "":
 			report.Status, report.Cause = StatusReady, ""
-		case Unchecked:
+		case outcome == Passed:
+			report.Status, report.Cause = StatusListening, c.spared
+		case outcome == Unchecked:
 			report.Cause = CauseUnchecked
-		default:
-			if c.listened {
-				report.Status = StatusListening
-			}
+		case c.listened:
+			report.Status = StatusListening
 		}
 		report.Reason = report.Cause.words(c.verdict.Reason)
 		judged := verdict{reach: c.reach, current: c.reach == reachLive}
-		backends = append(backends, backend{machine{station: c.station(), verdict: judged, route: c.paths.route}, report})
+		backends = append(backends, backend{machine{station: c.station(), verdict: judged, route: c.paths.route, spared: c.spared}, report})
 	}
 	return backends
 }

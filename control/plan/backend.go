@@ -26,6 +26,8 @@ type machine struct {
 	self bool
 	// repliesAstray says that its replies must come through this node, and it has yet to say that they do.
 	repliesAstray bool
+	// spared is why a client should avoid it, whatever its check says.
+	spared Cause
 	// Only a member has these. They are never modified, so a new pointer is a new report.
 	report *Report
 	vip    *VIPReport
@@ -41,7 +43,7 @@ func ownMachine(report *Report, vip netip.Addr) machine {
 	}
 }
 
-func (m machine) drained() bool { return m.isMember() && m.report.Drained }
+func (m machine) drained() bool { return m.isMember() && m.report.Drained || m.spared == CauseDrained }
 func (m machine) passive() bool { return m.isMember() && !m.vip.Active }
 
 func (m machine) weight() table.Weight {

@@ -33,6 +33,12 @@ const (
 	CauseNoHop         Cause = "no-hop"
 )
 
+// The causes for which a worker spares a master whose check passes, beside CauseDrained, CauseJoining and CauseNotListening.
+const (
+	CauseUnheard  Cause = "unheard"
+	CauseStranger Cause = "stranger"
+)
+
 // The causes for which a path is not taken.
 const (
 	CauseConfigured      Cause = "configured"
@@ -71,6 +77,8 @@ var causeWords = map[Cause]string{
 	CauseAgentless:    "it has no agent",
 	CauseOtherSubnet:  "it is on another subnet",
 	CauseFiltered:     "the network filters direct return",
+	CauseUnheard:      "no master hears it",
+	CauseStranger:     "it has another key",
 
 	CauseRepliesAstray:   "it has yet to send its replies through this node",
 	CauseOtherFamily:     "its address is of a family that this node lacks",

@@ -111,6 +111,8 @@ type Listing struct {
 	IncludesSelf bool
 	// Complete says that every name has been looked up.
 	Complete bool
+	// Spared has those that the masters would have a client avoid. That is no evidence of a death.
+	Spared map[netip.Addr]Cause
 }
 
 // A Verdict is the standing result of a Check.

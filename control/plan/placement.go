@@ -14,6 +14,7 @@ const (
 	rankReady     rank = iota
 	rankListening      // its check fails, or nobody keeps its status current
 	rankDrained        // it works, and an operator wants it spared
+	rankDoubted        // its check passes, and the masters do not vouch for it
 	rankJoining        // it may be listening before it has joined its cluster
 	rankRefusing       // it does not listen, or has not been checked
 	rankSilent
@@ -38,8 +39,12 @@ func (b backend) rankIfListening() rank {
 		return rankJoining
 	case b.drained():
 		return rankDrained
-	default:
+	case b.spared == "":
 		return rankListening
+	case b.Cause == CauseCheckFailed:
+		return rankJoining // Among doubted ones, the checks still decide.
+	default:
+		return rankDoubted
 	}
 }
 

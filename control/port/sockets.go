@@ -55,7 +55,7 @@ func ListenUDP(at netip.AddrPort, queueSize int) (*UDP, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := conn.SetReadBuffer(queueSize); err != nil {
+		if err := errors.Join(conn.SetReadBuffer(queueSize), askForDestinations(conn)); err != nil {
 			return nil, errors.Join(err, conn.Close())
 		}
 		return conn, nil
@@ -68,15 +68,8 @@ func ListenUDP(at netip.AddrPort, queueSize int) (*UDP, error) {
 
 // Receive waits for a datagram, and returns as much of it as fits the buffer.
 func (u *UDP) Receive(buffer []byte) (datagram []byte, from netip.AddrPort, err error) {
-	conn, err := u.await()
-	if err != nil {
-		return nil, from, err
-	}
-	size, from, err := conn.ReadFromUDPAddrPort(buffer)
-	if err != nil {
-		return nil, from, err
-	}
-	return buffer[:size], netip.AddrPortFrom(from.Addr().Unmap(), from.Port()), nil
+	received, err := u.ReceiveDatagram(buffer)
+	return received.Payload, received.From, err
 }
 
 // Send sends a datagram from the port, or else from any.

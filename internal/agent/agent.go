@@ -211,7 +211,7 @@ func (a *Agent) differsFromState(facts Facts, next plan.Plan) bool {
 func (a *Agent) tellFollowers(now time.Time, facts Facts, next plan.Plan) {
 	a.state = &State{
 		Facts: facts, Plan: next, Views: a.view(now), Reports: a.planner.Reports(),
-		Destinations: a.planner.Destinations(), Inspection: a.observer.inspection,
+		Destinations: a.planner.Destinations(), Masters: a.planner.Masters(), Inspection: a.observer.inspection,
 	}
 	a.parts.Members.SetKnown(a.state.Reports)
 	for _, follower := range a.parts.Followers {

@@ -11,6 +11,7 @@ import (
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/peers"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/masters"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -41,6 +42,8 @@ type Facts struct {
 	Listings  map[table.ServiceID]plan.Listing
 	Verdicts  map[plan.Check]plan.Verdict
 	Hops      map[netip.Addr]table.MAC
+	// Learnt is what a client knows of each service's masters. It goes into the Listings.
+	Learnt map[table.ServiceID]masters.Record
 	// Signs and Witnessed answer the plan's Queries and WitnessesOn.
 	Signs     map[netip.Addr]plan.Sign
 	Witnessed map[table.Ifindex]time.Time

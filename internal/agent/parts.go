@@ -76,6 +76,8 @@ type State struct {
 	// Reports are those of all members that are not Gone, this node included.
 	Reports      []plan.Report
 	Destinations []plan.Destination
+	// Masters is what a member tells the workers that ask.
+	Masters map[table.ServiceID][]plan.Master
 	// Inspection rises when there is reason to think that the dataplane has been detached.
 	Inspection uint64
 }

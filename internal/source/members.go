@@ -19,6 +19,7 @@ import (
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/internal/duplicates"
+	"github.com/xdplb/xdplb/internal/masters"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -30,12 +31,13 @@ const (
 )
 
 // Members is the agent.Members of a real cluster. It finds the others, by their beacons and from the config's
-// peers, and lets them find this node.
+// peers, and lets them find this node. It also tells the workers that ask who they are.
 type Members struct {
 	*cluster.Cluster
 	listener   *cluster.BeaconListener
 	sender     *frame.Sender
 	duplicates *duplicates.Detector
+	answerer   *masters.Answerer
 	stop       context.CancelFunc
 	ended      chan error
 	// state is written by the loop and read on each beacon. It is nil until the first step.
@@ -48,6 +50,8 @@ type Members struct {
 
 // ListenForMembers listens at once, ahead of Run, because the start needs to hear of duplicates.
 func ListenForMembers(options cluster.Options, sender *frame.Sender) (*Members, error) {
+	answerer := masters.NewAnswerer()
+	options.Answer = answerer.Answer
 	gossip, err := cluster.Listen(options)
 	if err != nil {
 		return nil, err
@@ -59,7 +63,7 @@ func ListenForMembers(options cluster.Options, sender *frame.Sender) (*Members, 
 	ctx, stop := context.WithCancel(context.Background())
 	m := &Members{
 		Cluster: gossip, listener: listener, sender: sender, duplicates: duplicates.NewDetector(sender.Broadcast),
-		stop: stop, ended: make(chan error, 1),
+		answerer: answerer, stop: stop, ended: make(chan error, 1),
 	}
 	listener.Others = m.duplicates
 	go func() {
@@ -105,6 +109,7 @@ func (m *Members) Duplicate() error { return m.duplicates.Err() }
 // Follow joins those of the config's peers that are not yet live members.
 func (m *Members) Follow(state *agent.State) {
 	m.state.Store(state)
+	m.answerer.Set(state.Settings.Keys, state.Masters)
 	for _, peer := range state.Resolved.Addresses {
 		if isNew(peer, state) {
 			m.JoinPeer(peer)

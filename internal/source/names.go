@@ -32,21 +32,19 @@ func NewNames(board *agent.Board) *Names { return &Names{board: board, resolver:
 func (n *Names) Run(ctx context.Context) error {
 	return postAll(ctx, n.board, n.resolver.Run, n.resolver.Lists, func(facts *agent.Facts, list peers.List) {
 		facts.Resolved = list
-		facts.Listings = listings(facts.Settings.Config, list, facts.Network)
+		facts.Listings = listings(facts)
 	})
 }
 
-// Follow takes up a changed config, and a change to this node's own addresses.
+// Follow takes up a changed config, and a change to this node's own addresses or to the masters that it has learnt.
 func (n *Names) Follow(state *agent.State) {
 	n.problems = state.Resolved.Problems
 	if state.Settings != n.settings {
 		n.settings = state.Settings
 		n.resolver.Configs.Put(state.Settings.Config)
 	}
-	if !reflect.DeepEqual(listings(state.Settings.Config, state.Resolved, state.Network), state.Listings) {
-		n.board.Post(func(facts *agent.Facts) {
-			facts.Listings = listings(facts.Settings.Config, facts.Resolved, facts.Network)
-		})
+	if !reflect.DeepEqual(listings(&state.Facts), state.Listings) {
+		n.board.Post(func(facts *agent.Facts) { facts.Listings = listings(facts) })
 	}
 }
 
@@ -56,7 +54,8 @@ func (n *Names) Describe(status *admin.Status) {
 }
 
 // listings says whom each service's list means. Just after a reload, the resolved list may be the last config's.
-func listings(cfg config.Config, resolved peers.List, network host.Network) map[table.ServiceID]plan.Listing {
+func listings(facts *agent.Facts) map[table.ServiceID]plan.Listing {
+	cfg, resolved, network := facts.Settings.Config, facts.Resolved, facts.Network
 	all := map[table.ServiceID]plan.Listing{}
 	for _, vip := range cfg.VIPs {
 		for _, service := range vip.Services {
@@ -67,7 +66,7 @@ func listings(cfg config.Config, resolved peers.List, network host.Network) map[
 				named := slices.ContainsFunc(service.Backends, func(backend config.Peer) bool { return backend.Name != "" })
 				all[key] = listingOf(vip.Address, addresses, network, known && (resolved.Complete || !named))
 			case cfg.Role == config.RoleClient:
-				all[key] = listingOf(vip.Address, resolved.Addresses, network, resolved.Complete)
+				all[key] = facts.Learnt[key].Apply(listingOf(vip.Address, resolved.Addresses, network, resolved.Complete))
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/peers"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -43,7 +44,9 @@ func TestListings(t *testing.T) {
 		},
 	} {
 		vip := config.VIP{Address: service.Addr(), Services: []config.Service{{Port: service.Port(), Backends: c.backends}}}
-		got := listings(config.Config{Role: c.role, VIPs: []config.VIP{vip}}, c.resolved, network)[table.TCP.At(service)]
+		settings := agent.Settings{Config: config.Config{Role: c.role, VIPs: []config.VIP{vip}}}
+		facts := agent.Facts{Settings: &settings, Resolved: c.resolved, Place: agent.Place{Network: network}}
+		got := listings(&facts)[table.TCP.At(service)]
 		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
 		}
