@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/internal/masters"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -17,6 +18,7 @@ type machine struct {
 	agentless bool
 	config    config.Config
 	drained   bool
+	memory    masters.Memory
 	// proxiesARP makes its kernel answer for a VIP until the dataplane has that.
 	proxiesARP bool
 	// countsFail makes its kernel refuse to list sockets.

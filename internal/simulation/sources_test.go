@@ -10,6 +10,7 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/internal/agent"
+	"github.com/xdplb/xdplb/internal/masters"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -28,9 +29,10 @@ type sources struct {
 	surveys  [config.MaxVIPs]survey
 	checkers map[plan.Check]*checker
 	// answeredAt has when each backend last answered a check, or else when its checks began.
-	answeredAt map[netip.AddrPort]moment
-	hopsWanted []netip.Addr
-	querying   bool
+	answeredAt  map[netip.AddrPort]moment
+	hopsWanted  []netip.Addr
+	querying    bool
+	masterLists map[table.ServiceID]*masters.List
 }
 
 func (p *process) startSources() {
@@ -38,7 +40,10 @@ func (p *process) startSources() {
 	p.checkers, p.answeredAt = map[plan.Check]*checker{}, map[netip.AddrPort]moment{}
 	p.facts.Place = p.place()
 	p.every(w.delay(), lookUpInterval, p.lookUpNames)
-	if !p.isClient() {
+	if p.isClient() {
+		p.facts.Learnt = p.memory.For(*p.settings()).Services
+		p.every(w.delay(), masters.RoundInterval, p.askMasters)
+	} else {
 		p.every(w.upTo(5*probeInterval), checkInterval, p.checkOwn)
 		p.every(questionInterval, questionInterval, p.survey)
 		p.every(w.delay(), joinInterval, p.joinPeers)
@@ -135,7 +140,8 @@ func (p *process) listings() map[table.ServiceID]plan.Listing {
 					listing.Addresses = append(listing.Addresses, m.address)
 				}
 			}
-			listings[service.PortID().On(entry.Address)] = listing
+			id := service.PortID().On(entry.Address)
+			listings[id] = p.facts.Learnt[id].Apply(listing)
 		}
 	}
 	return listings
