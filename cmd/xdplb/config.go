@@ -77,7 +77,9 @@ func newConfigPrintCommand(proc process) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		writeWarnings(proc.stderr, cfg.Warnings()) // The printed file spells out the defaults that they are about.
+		if *format == outputText {
+			writeWarnings(proc.stderr, cfg.Warnings()) // The printed file spells out the defaults that they are about.
+		}
 		return render(proc.stdout, *format, cfg, writeConfigYAML)
 	}
 	return cmd

@@ -22,8 +22,8 @@ type Trace struct {
 	Holder bool      `json:"holder"`
 	Slot   int       `json:"slot"`
 	Row    []Backend `json:"row"`
-	// For UDP every datagram has the way of Later, and SYN is zero.
-	SYN   Walk `json:"syn,omitzero"`
+	// For UDP every datagram has one way, so the two are alike.
+	SYN   Walk `json:"syn"`
 	Later Walk `json:"later"`
 }
 
@@ -101,6 +101,9 @@ func Follow(dataplane *loader.Dataplane, client netip.AddrPort, service table.Se
 		trace.SYN, errs[0] = w.walk(frame.SYN)
 	}
 	trace.Later, errs[1] = w.walk(frame.ACK)
+	if service.IsUDP() {
+		trace.SYN = trace.Later
+	}
 	return trace, errors.Join(errs[:]...)
 }
 
