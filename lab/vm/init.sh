@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # The guest's first process. If it exits the kernel panics, which ends QEMU too.
 set -e
-/bin/busybox mkdir -p /proc /sys /dev /run /tmp /etc
+/bin/busybox mkdir -p /proc /sys /dev /run /tmp /etc /var/lib
 /bin/busybox --install -s /bin
 export PATH=/bin
 
