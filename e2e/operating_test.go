@@ -146,6 +146,9 @@ func TestMastersLeaveForGood(t *testing.T) {
 
 	labtest.Check(t, dying.Boot())
 	d.awaitOnlyMembers(d.Except(leaving)...)
+
+	labtest.Check(t, dying.StopAgent(t.Context()))
+	expectMentions(t, d.succeed(dying, "uninstall"), "run `xdplb forget`")
 }
 
 func TestTheConfigChangesAndTheAgentRestartsWithoutLoss(t *testing.T) {
@@ -169,7 +172,9 @@ func TestTheConfigChangesAndTheAgentRestartsWithoutLoss(t *testing.T) {
 	d.settle(d.Nodes...)
 
 	labtest.Check(t, master.WriteFile(config.DefaultPath, []byte("vips: ["), 0o644))
-	d.expectRefused(master, "the agent runs on", "restart")
+	d.expectRefused(master, "it could not start again", "restart")
+	labtest.Check(t, master.WriteFile(config.DefaultPath, []byte("metricsAddress: 10.0.0.99:7462\n"+nativeConfig), 0o644))
+	d.expectRefused(master, "it has not accepted the new config", "restart")
 	d.awaitSpread(d.Nodes, load)
 	d.expectNoLoss(load)
 	labtest.Check(t, master.StopAgent(t.Context()))

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control"
-	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/printable"
 )
@@ -32,8 +31,8 @@ type Removal struct {
 	agent, settings []Change
 }
 
-// PlanRemoval plans to remove the pod or the unit, and what its agent keeps across reboots. With purge, the config and the key go too,
-// from their default places: a key elsewhere may have other uses.
+// PlanRemoval plans to remove the pod or the unit. With purge, what the agent keeps across reboots goes too, as do the config
+// and the key from their default places: a key elsewhere may have other uses.
 func PlanRemoval(root Root, purge bool) (Removal, error) {
 	if err := root.check(); err != nil {
 		return Removal{}, err
@@ -45,13 +44,13 @@ func PlanRemoval(root Root, purge bool) (Removal, error) {
 	if err != nil {
 		return Removal{}, err
 	}
-	var paths []string
+	if !purge {
+		return Removal{root: root, agent: agent}, nil
+	}
+	paths := []string{config.DefaultPath, previousConfigPath, config.DefaultKeyFile, config.DefaultKeyFile + config.AlsoSuffix}
 	state, _ := os.ReadDir(root.join(config.StateDirectory)) // Most nodes have none.
 	for _, entry := range state {
 		paths = append(paths, filepath.Join(config.StateDirectory, entry.Name()))
-	}
-	if purge {
-		paths = append(paths, config.DefaultPath, previousConfigPath, config.DefaultKeyFile, config.DefaultKeyFile+config.AlsoSuffix)
 	}
 	settings, err := root.removals(paths...)
 	return Removal{root: root, agent: agent, settings: settings}, err
@@ -74,13 +73,12 @@ func (r Root) removals(paths ...string) ([]Change, error) {
 // Changes lists the files that go.
 func (r Removal) Changes() []Change { return slices.Concat(r.agent, r.settings) }
 
-// Apply removes the files, calling done after each. On the running host it also has the agent
-// say goodbye, sees it stop and cleans the kernel. If it fails, the same removal can be planned and applied again.
+// Apply removes the files, calling done after each. On the running host it also sees the agent
+// stop and cleans the kernel. If it fails, the same removal can be planned and applied again.
 func (r Removal) Apply(ctx context.Context, done func(Change)) error {
 	if !r.root.Live() {
 		return apply(r.Changes(), done)
 	}
-	_ = admin.Client{}.SayGoodbye(ctx) // Without an agent that can, there is `xdplb forget`.
 	if err := r.removeAgent(ctx, done); err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/install"
 )
 
@@ -21,7 +22,7 @@ func newUninstallCommand(proc process) *cobra.Command {
 	}
 	var root install.Root
 	dryRun := bindTarget(cmd, &root)
-	purge := cmd.Flags().Bool("purge", false, "remove the config and the key too")
+	purge := cmd.Flags().Bool("purge", false, "remove the config, the key, a permanent drain and a worker's list of masters too")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		removal, err := install.PlanRemoval(root, *purge)
 		if err != nil {
@@ -30,6 +31,7 @@ func newUninstallCommand(proc process) *cobra.Command {
 		if *dryRun {
 			return writeDryRun(proc.stdout, removal.Changes())
 		}
+		unheard := root.Live() && admin.Client{}.SayGoodbye(cmd.Context()) != nil
 		if err := removal.Apply(cmd.Context(), reportTo(proc.stdout)); err != nil {
 			return err
 		}
@@ -39,6 +41,9 @@ func newUninstallCommand(proc process) *cobra.Command {
 		}
 		if !*purge {
 			summary += " The config and the key stay unless you add --purge."
+		}
+		if unheard {
+			summary += "\nNo agent here could say goodbye. If this is a master that leaves for good, run `xdplb forget` with its address on another."
 		}
 		_, err = fmt.Fprintln(proc.stdout, summary)
 		return err

@@ -24,7 +24,7 @@ func newRestartCommand(proc process) *cobra.Command {
 		Long: `Restart the agent, and wait until it serves again. That works alike in a static pod, a unit and a terminal.
 
 The dataplane serves throughout, and only connections that the agent relays end. Few changes need this, since the
-agent follows its config file. It is refused while that file or the key can't be read.`,
+agent follows its config file. It is refused while the agent can't use that file or the key.`,
 		Example: "  xdplb restart",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -108,13 +108,30 @@ func (m Memory) For(cfg config.Config) Memory {
 			switch id := service.PortID().On(vip.Address); {
 			case len(service.Backends) > 0: // The operator has fixed its list.
 			case sameCluster:
-				next.Services[id] = m.Services[id]
+				next.Services[id] = m.recordFor(id, cfg.Peers)
 			default:
 				next.Services[id] = Record{}
 			}
 		}
 	}
 	return next
+}
+
+// recordFor starts a new service from what another has learnt, since the peers may all have left. One at another
+// VIP will do only if it accounts for every peer: the rest might be a second cluster's.
+func (m Memory) recordFor(service table.ServiceID, peers []config.Peer) Record {
+	if own, known := m.Services[service]; known {
+		return own
+	}
+	for _, id := range slices.SortedFunc(maps.Keys(m.Services), table.ServiceID.Compare) {
+		other := m.Services[id]
+		isUnknown := func(peer config.Peer) bool { return !other.isMaster(peer.Address) && !other.isFormer(peer.Address) }
+		masters := slices.DeleteFunc(slices.Clone(other.Masters), func(master netip.Addr) bool { return !mayServe(master, service) })
+		if len(masters) > 0 && (id.VIP == service.VIP || !slices.ContainsFunc(peers, isUnknown)) {
+			return Record{Keys: slices.Clone(other.Keys), Masters: masters, Former: slices.Clone(other.Former)}
+		}
+	}
+	return Record{}
 }
 
 // isSameCluster reports whether there is reason to think that these peers mean the cluster that it has learnt of.

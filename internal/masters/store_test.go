@@ -97,6 +97,25 @@ func TestAnEditOfPeersKeepsTheListUnlessItPointsElsewhere(t *testing.T) {
 	}
 }
 
+func TestANewServiceStartsFromTheMastersThatAreKnown(t *testing.T) {
+	otherVIP := api.VIP.Next()
+	for _, c := range []struct {
+		peers    string
+		vip      netip.Addr
+		inherits bool
+	}{{"ab", api.VIP, true}, {"abz", api.VIP, true}, {"ab", otherVIP, true}, {"abz", otherVIP, false}} {
+		cfg := configWith(c.peers)
+		cfg.VIPs = append(cfg.VIPs, config.VIP{Address: c.vip, Services: []config.Service{{Port: 9345}}})
+		var want Record
+		if c.inherits {
+			want = Record{Keys: []PublicKey{ourKey}, Masters: addressesOf("cd"), Former: addressesOf("ab")}
+		}
+		if got := exampleMemory().For(cfg).Services[cfg.VIPs[1].Services[0].PortID().On(c.vip)]; !reflect.DeepEqual(got, want) {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
 func TestAServiceThatListsItsBackendsLearnsNothing(t *testing.T) {
 	cfg := configWith("c")
 	cfg.VIPs[0].Services[0].Backends = cfg.Peers
