@@ -2,6 +2,7 @@ package install
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,9 +10,11 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/xdplb/xdplb/internal/imagestore"
 )
 
-// Action is what happens to a file.
+// Action is what happens to a file or an image.
 type Action string
 
 // The actions.
@@ -20,21 +23,24 @@ const (
 	Create  Action = "create"
 	Replace Action = "replace"
 	Remove  Action = "remove"
+	Import  Action = "import"
 )
 
-// Change is an action on one file.
+// Change is an action on one file, or on the pod's image.
 type Change struct {
 	Action Action
-	// Path includes the root.
+	// Path includes the root. For an image it is the name.
 	Path string
 
 	content []byte
 	mode    fs.FileMode
+	store   imagestore.Store
 }
 
 const (
-	secretMode fs.FileMode = 0o600
-	publicMode fs.FileMode = 0o644
+	secretMode  fs.FileMode = 0o600
+	publicMode  fs.FileMode = 0o644
+	programMode fs.FileMode = 0o755
 )
 
 // String says what is done, to which file.
@@ -59,6 +65,10 @@ func (c Change) apply() error {
 		err = c.write()
 	case Remove:
 		err = os.Remove(c.Path)
+	case Import:
+		if err := c.store.Import(context.Background(), c.Path, c.content); err != nil {
+			return fmt.Errorf("import %s: %w; mend that and install again, or use --systemd", c.Path, err)
+		}
 	}
 	return explain(err, string(c.Action), c.Path)
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // previousConfigPath holds the config that an install replaced.
-const previousConfigPath = config.DefaultPath + ".previous"
+const previousConfigPath = config.DefaultPath + previousSuffix
 
 // planConfig returns the config that the agent is to have, and the changes that put it in the default file.
 func (r Request) planConfig(source config.Source) (config.Config, []Change, error) {

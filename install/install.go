@@ -1,10 +1,11 @@
-// Package install puts xdplb's key, config and static pod or systemd unit on a host, and takes them off.
+// Package install puts xdplb's program, image, key, config and static pod or systemd unit on a host, and takes them off.
 // It plans every change before it makes one, so a refused request leaves the host as it was.
 package install
 
 import (
 	"fmt"
-	"strings"
+	"os"
+	"slices"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/printable"
@@ -13,7 +14,7 @@ import (
 
 // Where the agent's manifest or unit goes.
 const (
-	PodPath  = "/etc/kubernetes/manifests/xdplb.yaml"
+	PodPath  = manifests.PodPath
 	UnitPath = "/etc/systemd/system/" + unitName
 
 	unitName = "xdplb.service"
@@ -28,12 +29,18 @@ type Request struct {
 	// Force permits a config that lacks an installed VIP.
 	Force bool
 
-	// Systemd asks for a unit that runs Binary, in place of a pod.
+	// Systemd asks for a unit that runs Binary, or else Program, in place of a pod.
 	Systemd bool
 	Binary  string
 
 	// Image, if empty, is the one that the user chose before, or else the local image of Version.
 	Image, Version string
+
+	// Program is the path of the xdplb that is installing.
+	Program string
+	// SelfInstall puts Program in one of the directories of SearchPath, and its image in the container runtime.
+	SelfInstall bool
+	SearchPath  string
 }
 
 // Plan is what a Request comes to.
@@ -45,6 +52,19 @@ type Plan struct {
 	NewKey bool
 	// Image is empty for a unit.
 	Image string
+	// AwaitsKubeadm says that the agent derives its key once kubeadm has run.
+	AwaitsKubeadm bool
+	// Warnings say what is left undone or unchecked, and what to do about it.
+	Warnings []string
+}
+
+func (p *Plan) warn(format string, args ...any) {
+	p.Warnings = append(p.Warnings, fmt.Sprintf(format, args...))
+}
+
+// ReplacesProgram reports whether a running unit is left with an older program.
+func (p Plan) ReplacesProgram() bool {
+	return slices.ContainsFunc(p.Changes, func(c Change) bool { return c.Action == Replace && c.mode == programMode })
 }
 
 // Agent returns the change to the pod or unit.
@@ -66,57 +86,68 @@ func (r Request) Plan() (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	installed, err := r.readAgent()
+	if err != nil {
+		return Plan{}, err
+	}
 	plan := Plan{Config: cfg}
 
-	if cfg.Role == config.RoleMember {
-		key, err := planKey(r.Root.join(cfg.KeyFile), keySource)
-		if err != nil {
+	var program []byte
+	var onPath string
+	if r.SelfInstall {
+		if program, err = os.ReadFile(r.Program); err != nil {
+			return Plan{}, explain(err, "read", r.Program)
+		}
+		if onPath, err = r.planProgram(&plan, program); err != nil {
 			return Plan{}, err
 		}
-		plan.Changes, plan.NewKey = []Change{key}, key.Action == Create && keySource == ""
+	}
+	if cfg.Role == config.RoleMember {
+		if err := r.planMemberKey(&plan, keySource, installed.exists); err != nil {
+			return Plan{}, err
+		}
 	}
 
-	var agent Change
+	var agent []byte
 	if r.Systemd {
-		agent, err = r.planUnit()
+		agent, err = r.planUnit(cfg, onPath)
 	} else {
-		agent, plan.Image, err = r.planPod(cfg)
+		agent, err = r.planPod(&plan, installed, program)
 	}
 	if err != nil {
 		return Plan{}, err
 	}
-	plan.Changes = append(append(plan.Changes, configChanges...), agent)
+	plan.Changes = append(append(plan.Changes, configChanges...), installed.become(agent, publicMode))
 	return plan, nil
 }
 
-func (r Request) planUnit() (Change, error) {
-	installed, err := r.readAgent(UnitPath, PodPath, "leave out --systemd")
+func (r Request) planUnit(cfg config.Config, onPath string) ([]byte, error) {
+	binary, err := r.unitBinary(onPath)
 	if err != nil {
-		return Change{}, err
+		return nil, err
 	}
-	unit, err := manifests.Unit(r.Binary)
-	return installed.become(unit, publicMode), err
+	return manifests.UnitFor(binary, cfg)
 }
 
-func (r Request) planPod(cfg config.Config) (change Change, image string, err error) {
-	installed, err := r.readAgent(PodPath, UnitPath, "pass --systemd")
-	if err != nil {
-		return Change{}, "", err
+func (r Request) planPod(plan *Plan, installed file, program []byte) ([]byte, error) {
+	plan.Image = r.chooseImage(installed)
+	pod := manifests.Pod{Image: plan.Image, Flags: []string{"--config=" + config.DefaultPath}, ConfigFile: config.DefaultPath, Config: plan.Config}
+	manifest, err := pod.Render() // which also vouches for the image's name
+	if err != nil || !r.SelfInstall {
+		return manifest, err
 	}
-	image = r.Image
-	if image == "" {
-		image = manifests.ImageOf(installed.content)
-		if image == "" || strings.HasPrefix(image, manifests.LocalRepository+":") {
-			image = manifests.LocalImage(r.Version)
-		}
+	if pod.ImageDigest, err = r.planImage(plan, program); err != nil {
+		return nil, err
 	}
-	pod := manifests.Pod{Image: image, Flags: []string{"--config=" + config.DefaultPath}, ConfigFile: config.DefaultPath, Config: cfg}
-	manifest, err := pod.Render()
-	return installed.become(manifest, publicMode), image, err
+	return pod.Render()
 }
 
-// readAgent reads the pod or unit at path, provided that the agent is not installed the other way.
-func (r Request) readAgent(path, otherPath, remedy string) (file, error) {
+// readAgent reads the pod or unit, provided that the agent is not installed the other way.
+func (r Request) readAgent() (file, error) {
+	path, otherPath, remedy := PodPath, UnitPath, "pass --systemd"
+	if r.Systemd {
+		path, otherPath, remedy = UnitPath, PodPath, "leave out --systemd"
+	}
 	other, err := r.Root.read(otherPath)
 	if err != nil {
 		return file{}, err

@@ -26,6 +26,16 @@ func withoutKeyFile(source config.Source) (rest config.Source, keyFile string) {
 	return rest, cmp.Or(keyFile, source.Getenv(keyFileVariable))
 }
 
+// planMemberKey follows keyFrom, unless there is a key to copy from source.
+func (r Request) planMemberKey(plan *Plan, source string, hasAgent bool) error {
+	if source == "" && plan.Config.DerivesKey() {
+		return r.planDerivedKey(plan, hasAgent)
+	}
+	key, err := planKey(r.Root.join(plan.Config.KeyFile), source)
+	plan.Changes, plan.NewKey = append(plan.Changes, key), key.Action == Create && source == ""
+	return err
+}
+
 // planKey keeps the key at path if there is one. Otherwise it copies source, or without one makes a key.
 func planKey(path, source string) (Change, error) {
 	installed, err := readFile(path)

@@ -47,7 +47,7 @@ func PlanRemoval(root Root, purge bool) (Removal, error) {
 	if !purge {
 		return Removal{root: root, agent: agent}, nil
 	}
-	paths := []string{config.DefaultPath, previousConfigPath, config.DefaultKeyFile, config.DefaultKeyFile + config.AlsoSuffix}
+	paths := []string{config.DefaultPath, previousConfigPath, config.DefaultKeyFile, config.DefaultKeyFile + config.AlsoSuffix, config.DefaultKeyFile + previousSuffix}
 	state, _ := os.ReadDir(root.join(config.StateDirectory)) // Most nodes have none.
 	for _, entry := range state {
 		paths = append(paths, filepath.Join(config.StateDirectory, entry.Name()))

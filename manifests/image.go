@@ -3,13 +3,14 @@ package manifests
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/xdplb/xdplb/control/printable"
 )
 
 const (
-	// LocalRepository names the image that `make image` builds. It is under localhost so that a node
-	// which lacks the image can never pull a stranger's in its place.
+	// LocalRepository names the image that `xdplb install` and `make image` build. It is under localhost so that
+	// a node which lacks the image can never pull a stranger's in its place.
 	LocalRepository = "localhost/xdplb"
 
 	// ImageBinary is where the image holds its one file.
@@ -27,8 +28,11 @@ var (
 // Tag returns the image tag of a version of xdplb.
 func Tag(version string) string { return notInTag.ReplaceAllString(version, "_") }
 
-// LocalImage returns the name under which `ctr images import` stores a version's image.
+// LocalImage returns the name that a version's image has on a node.
 func LocalImage(version string) string { return LocalRepository + ":" + Tag(version) }
+
+// Pullable reports whether kubelet may be able to fetch an image that the node lacks.
+func Pullable(image string) bool { return !strings.HasPrefix(image, "localhost/") }
 
 func checkImage(image string) error {
 	if !imagePattern.MatchString(image) {

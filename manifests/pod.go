@@ -12,6 +12,9 @@ import (
 	"github.com/xdplb/xdplb/internal/hook"
 )
 
+// PodPath is where kubelet finds the static pod.
+const PodPath = "/etc/kubernetes/manifests/xdplb.yaml"
+
 //go:embed pod.yaml.tmpl
 var podText string
 
@@ -22,6 +25,8 @@ var quote = strconv.Quote
 // because whoever may list pods can read its mirror.
 type Pod struct {
 	Image string
+	// ImageDigest, if set, makes kubelet replace the pod when another image gets the same name.
+	ImageDigest string
 	// Flags follow `xdplb run`.
 	Flags []string
 	// ConfigFile is the absolute path of the file that the agent reads, which need not exist.
@@ -39,20 +44,26 @@ func (p Pod) Render() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var flags, volumes, paths []string
+	var flags, volumes, paths, readOnly []string
 	for _, flag := range p.Flags {
 		flags = append(flags, quote(strings.ReplaceAll(flag, "$", "$$"))) // or kubelet would expand $(NAME)
 	}
 	for i, directory := range directories {
 		volumes, paths = append(volumes, "files-"+strconv.Itoa(i)), append(paths, quote(directory))
+		readOnly = append(readOnly, strconv.FormatBool(!p.Config.DerivesKey() || !within(p.Config.KeyFile, directory)))
 	}
-	var hostPID, rootVariable []string // Without a value, their lines are left out.
+	var hostPID, rootVariable, digest []string // Without a value, their lines are left out.
+	if p.ImageDigest != "" {
+		digest = []string{quote(p.ImageDigest)}
+	}
 	if slices.ContainsFunc(p.Config.VIPs, needsHostFiles) {
 		hostPID, rootVariable = []string{"true"}, []string{hook.RootVariable}
 	}
 	probes := probeAddress(p.Config.MetricsAddress)
 	return fill(podText, map[string][]string{
 		"{{image}}":         {quote(p.Image)},
+		"{{digest}}":        digest,
+		"{{readOnly}}":      readOnly,
 		"{{hostPID}}":       hostPID,
 		"{{rootVariable}}":  rootVariable,
 		"{{probeVariable}}": {admin.ProbeVariable},
@@ -78,6 +89,9 @@ func (p Pod) files() []string {
 		for _, neighbor := range p.Config.BGP.Neighbors {
 			files = append(files, neighbor.PasswordFile)
 		}
+	}
+	if p.Config.DerivesKey() {
+		files = append(files, config.KubeadmSecretFile)
 	}
 	for _, vip := range p.Config.VIPs {
 		files = append(files, vip.Notify.CAFile, vip.Notify.TokenFile)

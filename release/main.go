@@ -1,4 +1,4 @@
-// Command release builds what users install: the OCI image, the tarballs and the Debian packages.
+// Command release builds what users install: the OCI image, the tarballs and the Debian and RPM packages.
 // It runs in the repository's root, needs only Go, and makes the same bytes from the same commit and Go version.
 package main
 
@@ -8,9 +8,11 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 
 	"github.com/xdplb/xdplb/control/version"
+	"github.com/xdplb/xdplb/internal/archive"
 )
 
 type options struct {
@@ -25,7 +27,7 @@ func main() {
 	var o options
 	flag.StringVar(&o.version, "version", "", "the release's `version` (default: the commit's)")
 	flag.StringVar(&o.directory, "out", "dist", "`directory` for the results")
-	flag.BoolVar(&o.packages, "packages", false, "also build tarballs, Debian packages and checksums")
+	flag.BoolVar(&o.packages, "packages", false, "also build tarballs, Debian and RPM packages, and checksums")
 	flag.StringVar(&o.repository, "push", "", "`repository` to push the image to, with the credentials of docker or podman")
 	architectures := flag.String("arch", "amd64,arm64", "`list` of architectures")
 	flag.Parse()
@@ -48,15 +50,15 @@ func run(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	index, err := r.imageIndex()
+	image, err := r.image()
 	if err != nil {
 		return err
 	}
-	image, err := r.imageArchive(index)
+	packed, err := image.Archive()
 	if err != nil {
 		return err
 	}
-	artifacts := []file{image}
+	artifacts := []archive.File{{Name: "xdplb-image.tar", Content: packed}}
 	if o.packages {
 		packages, err := r.packages()
 		if err != nil {
@@ -65,10 +67,16 @@ func run(ctx context.Context, o options) error {
 		artifacts = append(artifacts, packages...)
 		artifacts = append(artifacts, checksums(artifacts))
 	}
-	if err := save(o.directory, artifacts); err != nil || o.repository == "" {
+	if err := save(o.directory, artifacts); err != nil {
 		return err
 	}
-	pushed, err := r.push(ctx, index, o.repository)
+	for _, artifact := range artifacts {
+		fmt.Println(filepath.Join(o.directory, artifact.Name))
+	}
+	if o.repository == "" {
+		return nil
+	}
+	pushed, err := r.push(ctx, image, o.repository)
 	if err == nil {
 		fmt.Println(pushed)
 	}

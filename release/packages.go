@@ -3,64 +3,68 @@ package main
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
+
+	"github.com/xdplb/xdplb/internal/archive"
+	"github.com/xdplb/xdplb/internal/podimage"
 )
 
-// The package holds no unit and starts nothing: `xdplb install` decides how the agent runs.
-const debianControl = `Package: xdplb
-Version: %s
-Architecture: %s
-Maintainer: The xdplb authors <xdplb@localhost>
-Installed-Size: %d
-Section: net
-Priority: optional
-Description: virtual IP and load balancer for Kubernetes control planes
- xdplb gives the masters of a self-hosted cluster one address, spreads
- connections over them in XDP, and fails over without breaking them.
-`
+const (
+	maintainer  = "The xdplb authors <xdplb@localhost>"
+	summary     = "virtual IP and load balancer for Kubernetes control planes"
+	description = "xdplb gives the masters of a self-hosted cluster one address, spreads\n" +
+		"connections over them in XDP, and fails over without breaking them."
 
-func (r release) packages() ([]file, error) {
-	var packages []file
-	for _, b := range r.binaries {
-		program := file{name: "xdplb", content: b.content, executable: true}
-		stem := fmt.Sprintf("xdplb_%s_linux_%s", r.version, b.architecture)
-		tarball, err := tarGzipOf(under(stem, append([]file{program}, r.documents...)...)...)
-		if err != nil {
-			return nil, err
+	documentDirectory = "/usr/share/doc/xdplb"
+	dataDirectory     = "/usr/share/xdplb" // since slim systems leave documents out
+)
+
+func (r release) packages() ([]archive.File, error) {
+	var packages []archive.File
+	for _, program := range r.programs {
+		for _, pack := range []func(podimage.Program) (archive.File, error){r.tarball, r.debianPackage, r.rpmPackage} {
+			packed, err := pack(program)
+			if err != nil {
+				return nil, err
+			}
+			packages = append(packages, packed)
 		}
-		deb, err := r.debianPackage(b.architecture, program)
-		if err != nil {
-			return nil, err
-		}
-		packages = append(packages, file{name: stem + ".tar.gz", content: tarball}, deb)
 	}
 	return packages, nil
 }
 
-func (r release) debianPackage(architecture string, program file) (file, error) {
-	version, kibibytes := debianVersion(r.version), len(program.content)>>10
-	control, err := tarGzipOf(file{name: "./control", content: fmt.Appendf(nil, debianControl, version, architecture, kibibytes)})
-	if err != nil {
-		return file{}, err
-	}
-	data, err := tarGzipOf(append(under("./usr/bin", program), under("./usr/share/doc/xdplb", r.documents...)...)...)
-	if err != nil {
-		return file{}, err
-	}
-	return file{
-		name: fmt.Sprintf("xdplb_%s_%s.deb", version, architecture),
-		content: arOf(
-			file{name: "debian-binary", content: []byte("2.0\n")},
-			file{name: "control.tar.gz", content: control},
-			file{name: "data.tar.gz", content: data},
-		),
-	}, nil
+func (r release) tarball(program podimage.Program) (archive.File, error) {
+	stem := fmt.Sprintf("xdplb_%s_linux_%s", r.version, program.Architecture)
+	files := slices.Concat(
+		[]archive.File{fileOf(program), r.licence, r.schema}, r.monitoring,
+		archive.Under("completions", r.completions.bash, r.completions.zsh, r.completions.fish),
+	)
+	content, err := archive.TarGzip(archive.Under(stem, files...)...)
+	return archive.File{Name: stem + ".tar.gz", Content: content}, err
+}
+
+// installedFiles returns a package's files by their full paths. Distributions differ only in where zsh looks.
+// There is no unit, and nothing starts: `xdplb install` decides how the agent runs.
+func (r release) installedFiles(program podimage.Program, zshDirectory string) []archive.File {
+	return slices.Concat(
+		archive.Under("/usr/bin", fileOf(program)),
+		archive.Under(documentDirectory, r.licence, r.schema),
+		archive.Under(dataDirectory, append([]archive.File{r.schema}, r.monitoring...)...),
+		archive.Under("/usr/share/bash-completion/completions", r.completions.bash),
+		archive.Under(zshDirectory, r.completions.zsh),
+		archive.Under("/usr/share/fish/vendor_completions.d", r.completions.fish),
+	)
+}
+
+func fileOf(program podimage.Program) archive.File {
+	return archive.File{Name: "xdplb", Content: program.Content, Executable: true}
 }
 
 var numbered = regexp.MustCompile(`^v?[0-9]`)
 
-// debianVersion keeps the order of versions: to dpkg, only a tilde puts a pre-release before its release.
-func debianVersion(version string) string {
+// packageVersion keeps the order of versions: to dpkg and rpm, only a tilde puts a pre-release before its release.
+func packageVersion(version string) string {
 	if !numbered.MatchString(version) {
 		version = "0-" + version
 	}

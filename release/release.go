@@ -9,18 +9,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+
+	"github.com/xdplb/xdplb/internal/archive"
+	"github.com/xdplb/xdplb/internal/podimage"
 )
 
 // release is the program for each architecture, and the files that are shipped beside it.
 type release struct {
-	version   string
-	binaries  []binary
-	documents []file
-}
-
-type binary struct {
-	architecture string // Go, OCI and Debian agree on the names of the two that xdplb runs on
-	content      []byte
+	version  string
+	programs []podimage.Program
+	extras
 }
 
 var validVersion = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9.+-]{0,99}$`)
@@ -29,20 +27,17 @@ func compile(ctx context.Context, version string, architectures []string) (relea
 	if !validVersion.MatchString(version) {
 		return release{}, fmt.Errorf("%q is not a version; give one such as VERSION=v1.2.3", version)
 	}
-	r := release{version: version}
-	for _, path := range []string{"LICENSE", "manifests/config.schema.json"} {
-		content, err := os.ReadFile(path)
-		if err != nil {
-			return release{}, fmt.Errorf("%w; run this in the repository's root", err)
-		}
-		r.documents = append(r.documents, file{name: filepath.Base(path), content: content})
+	shipped, err := gatherExtras(".")
+	if err != nil {
+		return release{}, err
 	}
+	r := release{version: version, extras: shipped}
 	for _, architecture := range architectures {
 		content, err := goBuild(ctx, version, architecture)
 		if err != nil {
 			return release{}, fmt.Errorf("build for %q: %w", architecture, err)
 		}
-		r.binaries = append(r.binaries, binary{architecture, content})
+		r.programs = append(r.programs, podimage.Program{Architecture: architecture, Content: content})
 	}
 	return r, nil
 }
@@ -69,24 +64,23 @@ func goBuild(ctx context.Context, version, architecture string) ([]byte, error) 
 }
 
 // checksums returns a list that `sha256sum --check` reads.
-func checksums(files []file) file {
-	sums := file{name: "SHA256SUMS"}
+func checksums(files []archive.File) archive.File {
+	sums := archive.File{Name: "SHA256SUMS"}
 	for _, f := range files {
-		sums.content = fmt.Appendf(sums.content, "%x  %s\n", sha256.Sum256(f.content), f.name)
+		sums.Content = fmt.Appendf(sums.Content, "%x  %s\n", sha256.Sum256(f.Content), f.Name)
 	}
 	return sums
 }
 
-func save(directory string, files []file) error {
-	if err := os.MkdirAll(directory, 0o755); err != nil {
-		return err
-	}
+func save(directory string, files []archive.File) error {
 	for _, f := range files {
-		path := filepath.Join(directory, f.name)
-		if err := os.WriteFile(path, f.content, 0o644); err != nil {
+		path := filepath.Join(directory, f.Name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err
 		}
-		fmt.Println(path)
+		if err := os.WriteFile(path, f.Content, f.Mode()); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ func bindConfig(cmd *cobra.Command, proc process) *config.Source {
 	flags.StringVar(&source.Path, "config", "", "config `file` (default "+config.DefaultPath+")")
 	flags.StringArrayVar(&given.VIPs, "vip", nil, "virtual `address`, in place of the file's list; repeat for more")
 	flags.StringVar(&given.KeyFile, "key-file", "", "`file` with the shared key (default "+config.DefaultKeyFile+")")
+	flags.StringVar(&given.KeyFrom, "key-from", "", "`source` to derive a missing key from: kubeadm, which gives every master the same")
 	flags.StringVar(&given.Interface, "interface", "", "`name` of the interface (default: the one whose subnet holds the VIP)")
 	flags.StringVar(&given.Priority, "priority", "",
 		fmt.Sprintf("`number` up to 255; the highest holds the VIP, 0 never does (default %d)", config.DefaultPriority))
@@ -25,6 +26,9 @@ func bindConfig(cmd *cobra.Command, proc process) *config.Source {
 	flags.StringVar(&given.Role, "role", "", "`role`: member, or client to steer only this node's own connections (default member)")
 	flags.StringArrayVar(&given.Peers, "peers", nil, "addresses or DNS names of the masters, as a `list` with commas")
 	flags.StringVar(&given.BGPLocalAS, "bgp-local-as", "", "this node's AS `number`, for announceBy: bgp")
+	flags.StringVar(&given.MetricsAddress, "metrics-address", "",
+		fmt.Sprintf("`address` and port for metrics and probes (default 127.0.0.1:%d)", config.DefaultMetricsPort))
+	completeWith(cmd, "key-from", config.KeyFromKubeadm)
 	completeWith(cmd, "attach", config.AttachAuto, config.AttachNative, config.AttachGeneric, config.AttachTC)
 	completeWith(cmd, "role", config.RoleMember, config.RoleClient)
 	return source

@@ -19,19 +19,20 @@ import (
 func newInstallCommand(proc process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "install",
-		Short: "Write the key, the config and the static pod or systemd unit",
-		Long: "Write the key, the config and the static pod or systemd unit. Run again, it keeps what is\n" +
-			"installed and changes only what you ask for. It never replaces a key.",
-		Example: "  xdplb install --vip 10.0.0.10                    # on the first master\n" +
-			"  xdplb install --vip 10.0.0.10 --key-file ./key   # on the others, with the first one's key",
+		Short: "Install the program, its image, the key, the config and the static pod or systemd unit",
+		Long: `Put this program on the PATH and its image in containerd, and write the key, the config and the static pod
+or systemd unit. Run again, it moves the pod to this program, and otherwise changes only what you ask for.
+It never replaces the key of an installed agent. Under --root it writes only those three files.`,
+		Example: "  xdplb install --vip 10.0.0.10 --key-from kubeadm   # on every master\n" +
+			"  xdplb install --vip 10.0.0.10 --key-file ./key     # or with a key from `xdplb keygen`",
 		Args: noFileArgument,
 	}
-	request := install.Request{Version: version.String()}
+	request := install.Request{Version: version.String(), SearchPath: proc.getenv("PATH")}
 	source, dryRun, flags := bindConfig(cmd, proc), bindTarget(cmd, &request.Root), cmd.Flags()
 	flags.Lookup("config").Usage = "config `file` to copy (default: the installed one)"
 	flags.Lookup("key-file").Usage = "`file` with the key to copy (default: the installed one, or a new one)"
 	flags.StringVar(&request.Image, "image", "",
-		"`name` of the pod's image (default: the one chosen before, or "+manifests.LocalImage(request.Version)+")")
+		"`name` of the pod's image (default: the one chosen before, or "+manifests.LocalImage(request.Version)+", made of this program)")
 	flags.BoolVar(&request.Systemd, "systemd", false, "write a systemd unit in place of the pod")
 	flags.StringVar(&request.Binary, "binary", "", "`path` of the xdplb that the unit runs (default: this one)")
 	flags.BoolVar(&request.Force, "force", false, "permit a config that lacks an installed VIP")
@@ -45,13 +46,14 @@ func newInstallCommand(proc process) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		defer writeWarnings(proc.stderr, plan.Warnings) // last, where they stay on the screen
 		if *dryRun {
 			return writeDryRun(proc.stdout, plan.Changes)
 		}
 		if err := plan.Apply(reportTo(proc.stdout)); err != nil {
 			return err
 		}
-		_, err = io.WriteString(proc.stdout, nextSteps(plan))
+		_, err = io.WriteString(proc.stdout, nextSteps(plan, request.Root))
 		return err
 	}
 	return cmd
@@ -69,17 +71,12 @@ func completeRequest(request *install.Request) (err error) {
 		return errors.New("a unit runs no image; leave out --image or --systemd")
 	case !request.Systemd && request.Binary != "":
 		return errors.New("--binary is for a unit; add --systemd, or leave it out")
-	case !request.Systemd || request.Binary != "":
-		return nil
+	case request.Source.Flags.KeyFile != "" && request.Source.Flags.KeyFrom != "":
+		return errors.New("the key is either copied or derived; leave out --key-file or --key-from")
 	}
-	if request.Binary, err = os.Executable(); err != nil {
-		return fmt.Errorf("%w; name this program with --binary", err)
-	}
-	if !strings.HasPrefix(request.Binary, "/usr/") && !strings.HasPrefix(request.Binary, "/opt/") {
-		return errors.New("this xdplb is outside /usr and /opt, where a unit may not find it at boot; " +
-			"copy it to /usr/local/bin and run that, or pass --binary")
-	}
-	return nil
+	request.SelfInstall = request.Root.Live()
+	request.Program, err = os.Executable()
+	return err
 }
 
 func reportTo(w io.Writer) func(install.Change) {
@@ -94,7 +91,7 @@ func writeDryRun(w io.Writer, changes []install.Change) error {
 	return err
 }
 
-func nextSteps(plan install.Plan) string {
+func nextSteps(plan install.Plan, root install.Root) string {
 	var text strings.Builder
 	say := func(format string, args ...any) { fmt.Fprintf(&text, "\n"+format+"\n", args...) }
 	action, isPod := plan.Agent().Action, plan.Image != ""
@@ -103,12 +100,16 @@ func nextSteps(plan install.Plan) string {
 		say("The key is new, which is right only on the first master. Copy %s to each\n"+
 			"of the others, and there run the same command with --key-file and the copy.", plan.Config.KeyFile)
 	}
-	if action != install.Keep && strings.HasPrefix(plan.Image, manifests.LocalRepository+":") {
-		say("The pod runs %s. Unless this node has it, import the file from `make image`:\n"+
-			"  ctr --namespace k8s.io images import xdplb-image.tar\n"+
-			"  ctr --namespace k8s.io images label %[1]s io.cri-containerd.pinned=pinned", plan.Image)
+	if !root.Live() && action != install.Keep && strings.HasPrefix(plan.Image, manifests.LocalRepository+":") {
+		say("The pod runs %s, which is not imported under --root. On the running\n"+
+			"machine, `xdplb install` does that.", plan.Image)
+	}
+	if plan.AwaitsKubeadm {
+		say("The agent derives its key once kubeadm has written %s.", config.KubeadmSecretFile)
 	}
 	switch {
+	case action == install.Keep && !isPod && plan.ReplacesProgram():
+		say("Next, to run the new program:\n  systemctl restart xdplb")
 	case action == install.Keep:
 		say("A running agent follows its config file by itself.")
 	case !isPod:
@@ -116,10 +117,11 @@ func nextSteps(plan install.Plan) string {
 	case action == install.Create && plan.Config.Role == config.RoleMember:
 		vip := plan.Config.VIPs[0]
 		endpoint := netip.AddrPortFrom(vip.Address, vip.MainService().Port)
-		if plan.NewKey {
+		if plan.NewKey || plan.AwaitsKubeadm {
 			say("Next, for a new cluster:\n  kubeadm init --control-plane-endpoint %s --upload-certs", endpoint)
-		} else {
-			say("Next, unless this node is in the cluster already:\n  kubeadm join %s --control-plane ...", endpoint)
+		}
+		if !plan.NewKey {
+			say("To join a cluster, unless this node is in it already:\n  kubeadm join %s --control-plane ...", endpoint)
 		}
 	case action == install.Create:
 		say("kubelet starts the new pod by itself. A node that needs it in order to join needs --systemd instead.")

@@ -10,17 +10,17 @@ import (
 
 // layers has the binary's packages, lowest first. A package may import from its own layer and those before it.
 var layers = [][]string{
-	{"loader/table", "internal/handshake", "internal/kernel"},
+	{"loader/table", "internal/handshake", "internal/kernel", "internal/archive"},
 	{"loader/rtnetlink", "loader/sockdiag", "internal/nic"},
 	{"loader"},
 	{
 		"control/*", "internal/attachmode", "internal/balance", "internal/bgp", "internal/duplicates", "internal/hook", "internal/netfilter", "internal/relay",
-		"internal/masters", "internal/selftest", "internal/signs", "internal/supervisor", "internal/tunnel",
+		"internal/masters", "internal/selftest", "internal/signs", "internal/supervisor", "internal/tunnel", "internal/imagestore", "manifests",
 	},
 	{"internal/agent"},
 	{"internal/reconcile", "internal/advertise"},
 	{"internal/source"},
-	{"control", "manifests"},
+	{"control", "internal/podimage"},
 	{"install"},
 	{"cmd/xdplb"},
 }

@@ -53,7 +53,7 @@ func newRootCommand(proc process) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "xdplb",
 		Short:         "A virtual IP and load balancer for Kubernetes control planes",
-		Example:       "  xdplb install --vip 10.0.0.10\n  xdplb status\n  xdplb doctor",
+		Example:       "  xdplb install --vip 10.0.0.10 --key-from kubeadm\n  xdplb status\n  xdplb doctor",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

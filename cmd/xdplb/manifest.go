@@ -56,6 +56,8 @@ func agentFlags(source config.Source, file string, cfg config.Config) []string {
 		{"config", source.Path, file},
 		{"vip", strings.Join(typed.VIPs, ""), strings.Join(vips, ",")},
 		{"key-file", typed.KeyFile, cfg.KeyFile},
+		{"key-from", typed.KeyFrom, string(cfg.KeyFrom)},
+		{"metrics-address", typed.MetricsAddress, cfg.MetricsAddress.String()},
 		{"interface", typed.Interface, cfg.Interface},
 		{"priority", typed.Priority, strconv.Itoa(int(cfg.Priority))},
 		{"weight", typed.Weight, strconv.Itoa(int(cfg.Weight.OrDefault()))},

@@ -39,7 +39,8 @@ const (
 // Config is the validated configuration of one node, with every default filled in.
 type Config struct {
 	KeyFile        string
-	Interface      string // empty: the one whose subnet holds the VIP
+	KeyFrom        KeyFrom // empty: the user provides KeyFile
+	Interface      string  // empty: the one whose subnet holds the VIP
 	Attach         Attach
 	Priority       Priority
 	Weight         Weight // zero at its default
@@ -171,6 +172,12 @@ const (
 	balanceHash = "hash"
 	balanceLoad = "load"
 )
+
+// KeyFrom is what a member derives its key file from, if it has none.
+type KeyFrom string
+
+// KeyFromKubeadm is the one value of keyFrom. It stands for KubeadmSecretFile.
+const KeyFromKubeadm KeyFrom = "kubeadm"
 
 // Attach is the kernel hook that runs the dataplane.
 type Attach string

@@ -83,7 +83,7 @@ func TestReleasedFingerprintIsTheReleasesOwn(t *testing.T) {
 
 // localFields are those that may differ between the nodes of a cluster, beside all under BGP.
 var localFields = []string{
-	"KeyFile", "Interface", "Attach", "Priority", "Weight", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
+	"KeyFile", "KeyFrom", "Interface", "Attach", "Priority", "Weight", "Role", "Peers.Address", "Peers.Name", "MetricsAddress", "VIPs.Interface",
 	"VIPs.RouteTable", "VIPs.Notify.Command", "VIPs.Notify.URL", "VIPs.Notify.CAFile", "VIPs.Notify.TokenFile", "VIPs.Notify.Timeout", "VIPs.Notify.Interval",
 	"VIPs.Services.Check.CAFile", "VIPs.Services.Check.CertFile", "VIPs.Services.Check.KeyFile", "VIPs.Services.Check.TokenFile",
 	"VIPs.Services.Check.Overlooked",

@@ -57,6 +57,10 @@ func readKey(path string) ([]byte, error) {
 		return nil, fmt.Errorf("key file %s holds %d bytes, and a key needs at least %d; make one with: xdplb keygen",
 			showPath(path), len(secret), minSecretSize)
 	}
+	return cipherKey(secret)
+}
+
+func cipherKey(secret []byte) ([]byte, error) {
 	return hkdf.Key(sha256.New, secret, nil, keyPurpose, KeySize)
 }
 

@@ -17,7 +17,7 @@ type section struct {
 
 var (
 	topSection = section{"at the top level", "vips: [{address: 10.0.0.10}]", []string{
-		"keyFile", "interface", "attach", "priority", "weight", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "bgp", "vips",
+		"keyFile", "keyFrom", "interface", "attach", "priority", "weight", "role", "peers", "probeInterval", "goneAfter", "metricsAddress", "bgp", "vips",
 	}}
 	bgpSection      = section{"under bgp", "localAS: 65010", []string{"localAS", "neighbors"}}
 	neighborSection = section{"in an entry of neighbors", "address: gateway", []string{

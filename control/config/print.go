@@ -13,6 +13,7 @@ import (
 type (
 	printedConfig struct {
 		KeyFile        string       `json:"keyFile"             yaml:"keyFile"`
+		KeyFrom        KeyFrom      `json:"keyFrom,omitempty"   yaml:"keyFrom,omitempty"`
 		Interface      string       `json:"interface,omitempty" yaml:"interface,omitempty"`
 		Attach         Attach       `json:"attach"              yaml:"attach"`
 		Priority       Priority     `json:"priority"            yaml:"priority"`
@@ -106,6 +107,7 @@ func (c Config) MarshalJSON() ([]byte, error) {
 func (c Config) printed() printedConfig {
 	printed := printedConfig{
 		KeyFile:        c.KeyFile,
+		KeyFrom:        c.KeyFrom,
 		Interface:      c.Interface,
 		Attach:         c.Attach,
 		Priority:       c.Priority,

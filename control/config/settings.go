@@ -27,6 +27,9 @@ func (d *decoder) config(root value, top fields, only value) Config {
 		GoneAfter:      d.duration(top["goneAfter"], defaultGoneAfter),
 		MetricsAddress: d.metricsAddress(top["metricsAddress"]),
 	}
+	if from := top["keyFrom"]; from.given() {
+		cfg.KeyFrom = choice(d, from, KeyFromKubeadm)
+	}
 	if suspect := missesToSuspect * cfg.ProbeInterval; cfg.GoneAfter <= suspect {
 		d.failf(top["goneAfter"].or(top["probeInterval"]),
 			"a member would be Gone after %s, no later than it is Suspect after %s; make goneAfter more than %d times probeInterval",

@@ -20,15 +20,17 @@ type Source struct {
 
 // Flags are settings from the command line, as typed. An empty one was not given.
 type Flags struct {
-	VIPs       []string
-	Peers      []string
-	KeyFile    string
-	Interface  string
-	Priority   string
-	Attach     string
-	Role       string
-	BGPLocalAS string
-	Weight     string
+	VIPs           []string
+	Peers          []string
+	KeyFile        string
+	Interface      string
+	Priority       string
+	Attach         string
+	Role           string
+	BGPLocalAS     string
+	Weight         string
+	KeyFrom        string
+	MetricsAddress string
 }
 
 // File returns the path that Load reads, whether or not it exists.
@@ -82,13 +84,15 @@ func (s Source) Parse(content []byte) (Config, error) {
 
 func (s Source) overrides() fields {
 	return fields{
-		"keyFile":   s.scalar("key-file", s.Flags.KeyFile),
-		"interface": s.scalar("interface", s.Flags.Interface),
-		"priority":  s.scalar("priority", s.Flags.Priority),
-		"weight":    s.scalar("weight", s.Flags.Weight),
-		"attach":    s.scalar("attach", s.Flags.Attach),
-		"role":      s.scalar("role", s.Flags.Role),
-		"peers":     s.list("peers", s.Flags.Peers),
+		"keyFile":        s.scalar("key-file", s.Flags.KeyFile),
+		"keyFrom":        s.scalar("key-from", s.Flags.KeyFrom),
+		"metricsAddress": s.scalar("metrics-address", s.Flags.MetricsAddress),
+		"interface":      s.scalar("interface", s.Flags.Interface),
+		"priority":       s.scalar("priority", s.Flags.Priority),
+		"weight":         s.scalar("weight", s.Flags.Weight),
+		"attach":         s.scalar("attach", s.Flags.Attach),
+		"role":           s.scalar("role", s.Flags.Role),
+		"peers":          s.list("peers", s.Flags.Peers),
 	}
 }
 

@@ -37,7 +37,7 @@ func Examine(ctx context.Context, source config.Source) (Report, error) {
 	e := new(exam)
 	// Each of these builds on those before it.
 	findings := slices.Concat(e.checkPrivileges(), e.inspect(ctx), e.loadConfig(source), e.loadKeys(ctx), e.locate(), e.resolve(ctx))
-	findings = append(findings, together(ctx, e.checkConfigWarnings, e.checkKernel, e.checkMounts, e.checkPorts, e.checkPrograms, e.checkNetwork, e.checkBGP, e.checkMasters, e.checkBackends)...)
+	findings = append(findings, together(ctx, e.checkConfigWarnings, e.checkKernel, e.checkMounts, e.checkPorts, e.checkImage, e.checkPrograms, e.checkNetwork, e.checkBGP, e.checkMasters, e.checkBackends)...)
 	return Report{Findings: findings}, ctx.Err()
 }
 

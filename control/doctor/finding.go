@@ -56,6 +56,7 @@ const (
 	Config     Check = "config"
 	Key        Check = "key"
 	Agent      Check = "agent"
+	Image      Check = "image"
 	Kernel     Check = "kernel"
 	BPFFS      Check = "bpffs"
 	Cgroup     Check = "cgroup2"

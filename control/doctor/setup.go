@@ -127,6 +127,9 @@ func (e *exam) loadKeys(ctx context.Context) []Finding {
 	about := topic{check: Key}
 	keys, err := config.ReadKeys(e.config.KeyFile)
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && e.config.KeyFrom == config.KeyFromKubeadm:
+		return []Finding{about.warning("%s is not derived yet, so the peers' keys, configs and versions are not compared", e.config.KeyFile).
+			remedy("before `kubeadm init` or `join`, that is as it should be; after it, check that " + config.KubeadmSecretFile + " exists")}
 	case errors.Is(err, fs.ErrNotExist):
 		return []Finding{about.warning("%s does not exist, so the peers' keys, configs and versions are not compared", e.config.KeyFile).
 			remedy("copy it from a member, or for the first one run `xdplb keygen`; --key-file names another")}

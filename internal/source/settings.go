@@ -32,12 +32,13 @@ type TrialError struct{ Err error }
 func (e TrialError) Error() string { return e.Err.Error() }
 func (e TrialError) Unwrap() error { return e.Err }
 
-// LoadSettings reads the config, and a member's keys. If only those fail, the config is returned with the error.
+// LoadSettings reads the config, and a member's keys, which it first derives if the config says so. If only those
+// fail, the config is returned with the error.
 func LoadSettings(from config.Source) (settings *agent.Settings, err error) {
 	settings = new(agent.Settings)
 	settings.Config, err = from.Load()
 	if err == nil && settings.Config.Role != config.RoleClient {
-		settings.Keys, err = config.ReadKeys(settings.Config.KeyFile)
+		settings.Keys, err = settings.Config.ProvideKeys()
 	}
 	return settings, err
 }
@@ -49,6 +50,8 @@ type Settings struct {
 	signals <-chan os.Signal
 	admit   func(*agent.Settings) error
 	reloads atomic.Pointer[admin.Reloads]
+	// keyDrift says that a master which joined now would derive another key.
+	keyDrift problem
 
 	inForce *agent.Settings
 	keyFile string
@@ -72,8 +75,8 @@ type stamp struct {
 	mode     os.FileMode
 }
 
-func (s *Settings) stamps() (stamps [3]stamp) {
-	for i, path := range [...]string{s.from.File(), s.keyFile, s.keyFile + config.AlsoSuffix} {
+func (s *Settings) stamps() (stamps [4]stamp) {
+	for i, path := range [...]string{s.from.File(), s.keyFile, s.keyFile + config.AlsoSuffix, config.KubeadmSecretFile} {
 		if info, err := os.Stat(path); err == nil {
 			stamps[i] = stamp{info.Size(), info.ModTime(), info.Mode()}
 		}
@@ -87,7 +90,7 @@ func (s *Settings) Run(ctx context.Context) error {
 	defer ticker.Stop()
 
 	// The zero stamps cause one read, which catches a change made while the agent was starting.
-	var read, previous [3]stamp
+	var read, previous [4]stamp
 	for {
 		select {
 		case <-ctx.Done():
@@ -114,6 +117,7 @@ func (s *Settings) Run(ctx context.Context) error {
 func (s *Settings) reload(asked bool) {
 	next, err := LoadSettings(s.from)
 	s.keyFile = cmp.Or(next.Config.KeyFile, s.keyFile)
+	s.keyDrift.set(next.Config.KeyDrift(next.Keys))
 	lastError := s.reloads.Load().Error
 	if err == nil && next.Config.Role != s.inForce.Config.Role {
 		err = errors.New("`role` changes only when the agent restarts: run `xdplb restart`")
@@ -175,8 +179,9 @@ func (s *Settings) note(err error, first bool) {
 // Follow needs nothing from the loop.
 func (*Settings) Follow(*agent.State) {}
 
-// Describe says why the config on disk is not the one in use.
+// Describe says why the config on disk is not the one in use, and whether the key has drifted.
 func (s *Settings) Describe(status *admin.Status) {
+	status.Warn(s.keyDrift.get())
 	status.Reloads = *s.reloads.Load()
 	if status.Reloads.Error != "" {
 		status.Warn(fmt.Errorf("the changed config is refused, and the old one stays: %s", status.Reloads.Error))
