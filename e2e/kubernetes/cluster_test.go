@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"os"
 	"os/signal"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,14 +16,8 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-const (
-	// The bootstrap secrets of testdata/kubeadm.yaml.
-	token          = "labnet.0123456789abcdef"
-	certificateKey = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
-
-	// A lab host's cgroup has no controllers, and its cores are the machine's.
-	labPreflight = " --ignore-preflight-errors=SystemVerification,NumCPU"
-)
+// A lab host's cgroup has no controllers, and its cores are the machine's.
+const labPreflight = " --ignore-preflight-errors=SystemVerification,NumCPU"
 
 // proxyMode is a mode of kube-proxy.
 type proxyMode string
@@ -36,9 +29,10 @@ const (
 
 // clusterConfig fills in testdata/kubeadm.yaml.
 type clusterConfig struct {
-	Endpoint     netip.AddrPort
-	ProxyMode    proxyMode
-	GoawayChance float64
+	Endpoint          netip.AddrPort
+	ProxyMode         proxyMode
+	GoawayChance      float64
+	KubernetesVersion string
 }
 
 // cluster is three masters, a client and, unless they are in racks, a worker.
@@ -47,8 +41,8 @@ type cluster struct {
 	masters []*node
 	worker  *node
 	client  *client
-	// join is the command that kubeadm init printed for workers.
-	join string
+	// The flags that kubeadm init printed for all who join, and for masters.
+	admission, certificateKey string
 }
 
 // newCluster returns machines that are ready for the commands in docs/kubeadm.md.
@@ -64,23 +58,31 @@ func newCluster(t *testing.T, config clusterConfig) *cluster {
 	return c
 }
 
-// prepare gives the nodes their images, and starts their runtimes.
+// prepare gives the nodes the images of Kubernetes, and starts their runtimes.
 func (c *cluster) prepare(t *testing.T, s *site) {
-	writeImages(t, s.share)
+	c.KubernetesVersion = kubernetesVersion(t, *fetchedDirectory)
+	writeImages(t, *fetchedDirectory, s.share)
 	if *holdOnFailure {
 		t.Cleanup(func() { c.holdIfFailed(t) })
 	}
 	for _, n := range c.nodes() {
 		c.connectPods(t, n)
-		n.write(t, "/root/"+imageArchive, released(t, imageArchive))
 		n.run(t, "systemctl enable --now containerd kubelet")
-		archives := []string{"/root/" + imageArchive, "/mnt/" + nodeImages}
-		if n != c.worker {
-			archives = append(archives, "/mnt/"+masterImages)
-		}
-		for _, archive := range archives {
-			n.run(t, "ctr --namespace k8s.io images import "+archive)
-		}
+		c.importImages(t, n)
+	}
+}
+
+func (c *cluster) importImages(t *testing.T, n *node) {
+	n.run(t, ctrImages+"import /mnt/"+nodeImages)
+	if n != c.worker {
+		n.run(t, ctrImages+"import /mnt/"+masterImages)
+	}
+}
+
+// unpackage leaves the masters with nothing of xdplb but the program, in root's home directory.
+func (c *cluster) unpackage(t *testing.T) {
+	for _, m := range c.masters {
+		m.run(t, "cp /usr/bin/xdplb /root/ && dpkg --purge xdplb && ! command -v xdplb")
 	}
 }
 
@@ -130,21 +132,24 @@ func (c *cluster) mastersBut(excluded *node) []*node {
 	return slices.DeleteFunc(slices.Clone(c.masters), func(m *node) bool { return m == excluded })
 }
 
-var authorityHash = regexp.MustCompile(`sha256:[0-9a-f]{64}`)
-
 // bootstrap makes the cluster with kubeadm. It calls prepare for each master, just before that one's turn.
 func (c *cluster) bootstrap(t *testing.T, prepare func(master *node)) {
 	first := c.masters[0]
 	prepare(first)
-	c.init(t, first)
+	c.init(t, first, fmt.Sprintf("kubeadm init --control-plane-endpoint %s --upload-certs", c.Endpoint))
 	for _, m := range c.masters[1:] {
 		prepare(m)
-		c.joinMaster(t, m)
+		c.joinMaster(t, m, fmt.Sprintf("kubeadm join %s --control-plane ...", c.Endpoint))
 	}
+	c.complete(t)
+}
+
+// complete joins the worker to the masters, and waits for all.
+func (c *cluster) complete(t *testing.T) {
 	if c.worker != nil {
-		c.worker.run(t, c.join)
+		c.worker.run(t, fmt.Sprintf("kubeadm join %s %s", c.Endpoint, c.admission))
 	}
-	first.await(t, "kubectl create configmap beacon")
+	c.masters[0].await(t, "kubectl create configmap beacon")
 	c.awaitKubernetes(t)
 
 	// kube-proxy knows the API only by the VIP, and is healthy once it has written its rules.
@@ -162,20 +167,6 @@ func (c *cluster) install(t *testing.T, master *node, flags string) {
 		flags += " --key-file /root/key"
 	}
 	master.run(t, "xdplb install "+flags)
-}
-
-func (c *cluster) init(t *testing.T, master *node) {
-	t.Helper()
-	master.write(t, "/etc/kubeadm/init.yaml", render(t, "kubeadm.yaml", c.clusterConfig))
-	printed := master.run(t, "kubeadm init --config /etc/kubeadm/init.yaml --upload-certs"+labPreflight)
-	c.join = fmt.Sprintf("kubeadm join %s --token %s --discovery-token-ca-cert-hash %s%s",
-		c.Endpoint, token, authorityHash.FindString(printed), labPreflight)
-	c.client.trust(t, master)
-}
-
-func (c *cluster) joinMaster(t *testing.T, master *node) {
-	t.Helper()
-	master.run(t, c.join+" --control-plane --certificate-key "+certificateKey+" --patches /etc/kubeadm/patches")
 }
 
 // awaitKubernetes waits until every apiserver gets requests, and every node is ready.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: fetch.sh DIRECTORY
+# usage: fetch.sh DIRECTORY [KUBERNETES_VERSION]
 #
 # Unpacks what the Kubernetes test runs into DIRECTORY, and installs nothing on this machine:
 #   node/  a node's root filesystem: systemd, containerd, CNI plugins, kubeadm, kubelet, keepalived and HAProxy
@@ -7,7 +7,7 @@
 #   bin/   the programs that go on top of it
 set -euo pipefail
 
-readonly kubernetes_version=1.34.3
+readonly kubernetes_version=${2:-1.34.3}
 
 for tool in apt-get dpkg-deb micromamba; do
 	command -v "$tool" >/dev/null || {

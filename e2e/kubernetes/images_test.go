@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -24,10 +25,9 @@ import (
 
 // These agree with testdata/kubeadm.yaml and testdata/node/etc.
 const (
-	repository        = "localhost/kubernetes/"
-	kubernetesVersion = "v1.34.3"
-	etcdVersion       = "3.4.23-0"
-	pauseImage        = repository + "pause:lab"
+	repository  = "localhost/kubernetes/"
+	etcdVersion = "3.4.23-0"
+	pauseImage  = repository + "pause:lab"
 )
 
 // The image archives in the share.
@@ -36,9 +36,15 @@ const (
 	masterImages = "master-images.tar"
 )
 
-// writeImages makes images of the fetched programs, in place of those that kubeadm would pull.
-func writeImages(t *testing.T, share string) {
+// kubernetesVersion returns the version that fetch.sh has put in a directory.
+func kubernetesVersion(t *testing.T, directory string) string {
+	return strings.TrimSpace(string(labtest.Must(os.ReadFile(filepath.Join(directory, "version")))(t)))
+}
+
+// writeImages makes images of the programs in a fetched directory, in place of those that kubeadm would pull.
+func writeImages(t *testing.T, directory, share string) {
 	t.Helper()
+	kubernetesVersion := kubernetesVersion(t, directory)
 	base := labtest.Must(exec.CommandContext(t.Context(), "tar", "-c", "-C", fetched("base"), ".").Output())(t)
 	pause := labtest.Must(mutate.ConfigFile(empty.Image, &oci.ConfigFile{
 		OS:           "linux",
@@ -57,10 +63,10 @@ func writeImages(t *testing.T, share string) {
 			"kube-scheduler":          kubernetesVersion,
 		},
 	} {
-		// kubeadm looks for the sandbox image under its own tag.
-		images := map[name.Tag]oci.Image{tag(t, pauseImage): pause, tag(t, repository+"pause:3.10.1"): pause}
+		// kubeadm looks for the sandbox image under a tag of its own, which differs between its versions.
+		images := map[name.Tag]oci.Image{tag(t, pauseImage): pause, tag(t, repository+"pause:3.10"): pause, tag(t, repository+"pause:3.10.1"): pause}
 		for program, version := range programs {
-			images[tag(t, repository+program+":"+version)] = withLayer(t, pause, programLayer(t, program))
+			images[tag(t, repository+program+":"+version)] = withLayer(t, pause, programLayer(t, directory, program))
 		}
 		labtest.Check(t, tarball.MultiWriteToFile(filepath.Join(share, archive), images))
 	}
@@ -72,8 +78,8 @@ func withLayer(t *testing.T, image oci.Image, layer []byte) oci.Image {
 	return labtest.Must(mutate.AppendLayers(image, static.NewLayer(layer, types.DockerUncompressedLayer)))(t)
 }
 
-func programLayer(t *testing.T, program string) []byte {
-	content := labtest.Must(os.ReadFile(fetched("bin", program)))(t)
+func programLayer(t *testing.T, directory, program string) []byte {
+	content := labtest.Must(os.ReadFile(filepath.Join(directory, "bin", program)))(t)
 	var layer bytes.Buffer
 	writer := tar.NewWriter(&layer)
 	labtest.Check(t, writer.WriteHeader(&tar.Header{Name: "usr/local/bin/" + program, Mode: 0o755, Size: int64(len(content))}))

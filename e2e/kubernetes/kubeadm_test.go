@@ -14,22 +14,30 @@ import (
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
-// TestKubeadm makes a cluster as docs/kubeadm.md says, and takes it through its life.
+// TestKubeadm makes a cluster as the README and docs/kubeadm.md say, and takes it through its life.
 func TestKubeadm(t *testing.T) {
+	commands := recipeIn(t, readme, "With kubeadm")
+	if other := recipeIn(t, kubeadmPage, "Make the cluster"); other != commands {
+		t.Fatalf("the README has %q, and docs/kubeadm.md has %q", commands, other)
+	}
 	c := newCluster(t, clusterConfig{Endpoint: defaultEndpoint, ProxyMode: nftablesMode})
-	c.bootstrap(t, func(m *node) { c.install(t, m, "--vip 10.0.0.10") })
+	c.unpackage(t)
+	c.follow(t, commands)
 	c.awaitHealthy(t)
 
 	runSteps(t, []step{
 		{"every apiserver sees the client's address", c.testAudit},
 		{"no node takes the VIP for its own", c.testNodeAddresses},
 		{"commands work in the pod and on the host", c.testCommands},
+		{"a missing image is found and put back", c.testMissingImage},
+		{"the metrics move and the agent restarts within its container", c.testRestartAndMetrics},
 		{"the holder loses power", c.testHolderLosesPower},
 		{"hosts and pods reach the API while the apiservers restart, and the watches are evened out", c.testRollingRestart},
 		{"hostPorts and NodePorts are balanced", c.testPodPorts},
-		{"the xdplb pods are replaced", c.testPodsAreReplaced},
+		{"a newer program replaces the xdplb pods", c.testNewerProgram},
 		{"the whole cluster boots cold", c.testColdBoot},
 		{"a master is reset and rejoins", c.testResetAndRejoin},
+		{"the secret that gave the key is rotated", c.testSecretIsRotated},
 		{"a client is installed and uninstalled", c.testClientRole},
 		{"a master is uninstalled", c.testUninstall},
 	})
@@ -69,6 +77,7 @@ func (c *cluster) testCommands(t *testing.T) {
 			requireMentions(t, place+command, m.run(t, place+command), "10.0.0.10", "10.0.0.11", "10.0.0.12", "10.0.0.13")
 		}
 	}
+	c.enter(t, m, labtest.ExamplesUnder(t, kubeadmPage, "Look at it", "sh")[0])
 	key := strings.TrimSpace(m.run(t, "cat /etc/xdplb/key"))
 	if strings.Contains(m.run(t, "kubectl get pod -o yaml -n kube-system xdplb-"+m.Name()), key) {
 		t.Error("the mirror pod holds the key")
@@ -121,25 +130,6 @@ func (c *cluster) cutPower(t *testing.T, victim *node) (others []*watch) {
 	return others
 }
 
-func (c *cluster) testPodsAreReplaced(t *testing.T) {
-	const image = "localhost/xdplb:next"
-	watches := c.client.openWatches(t, c.masters)
-	result := c.client.connectDuring(t, func() {
-		for _, m := range c.masters {
-			m.run(t, "ctr --namespace k8s.io images tag $(ctr --namespace k8s.io images list -q | grep xdplb:) "+image)
-			old := strings.TrimSpace(m.run(t, "pidof xdplb"))
-			m.run(t, "xdplb install --image "+image)
-			m.await(t, "test ! -e /proc/"+old+" && xdplb status")
-			pod := " -n kube-system pod/xdplb-" + m.Name()
-			m.await(t, "kubectl get -o jsonpath={.spec.containers[0].image}"+pod+" | grep "+image)
-			m.await(t, "kubectl wait --timeout=20s --for=condition=Ready"+pod)
-		}
-		c.awaitHealthy(t)
-	})
-	labtest.Check(t, result.failures())
-	requireUnbroken(t, c.masters[0], watches)
-}
-
 func (c *cluster) testColdBoot(t *testing.T) {
 	// The client's ARP cache points to the master that boots last.
 	holder := c.client.holder(t, c.masters)
@@ -182,9 +172,11 @@ func (c *cluster) testResetAndRejoin(t *testing.T) {
 	c.client.awaitMasters(t, others...)
 	others[0].await(t, "kubectl delete node --ignore-not-found "+m.Name())
 
-	m.run(t, "xdplb install")
-	c.joinMaster(t, m)
+	// The hardest key to be left with is another cluster's.
+	m.run(t, "xdplb keygen >/etc/xdplb/key")
+	c.enter(t, m, recipeIn(t, kubeadmPage, "Make the cluster").further)
 	c.awaitHealthy(t)
+	c.awaitReady(t, 1)
 }
 
 func (c *cluster) testClientRole(t *testing.T) {

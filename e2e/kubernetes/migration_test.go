@@ -77,10 +77,10 @@ func (c *cluster) migrate(t *testing.T) {
 
 // installBesideKeepalived installs xdplb with the config that the page shows.
 func (c *cluster) installBesideKeepalived(t *testing.T) {
-	config := labtest.Example(t, "../../docs/migrating.md", "yaml")
+	config := labtest.Example(t, migratingPage, "yaml")
 	for _, m := range c.masters {
 		m.write(t, "/root/config.yaml", config)
-		c.install(t, m, "--config /root/config.yaml")
+		c.enter(t, m, labtest.Example(t, migratingPage, "sh"))
 	}
 	c.awaitPassive(t)
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -61,8 +62,8 @@ func (s *site) boot(t *testing.T, host lab.HostConfig) *node {
 		}
 	})
 	n.boot(t)
-	n.write(t, "/tmp/xdplb.deb", released(t, debianPackage))
-	n.run(t, "dpkg --install /tmp/xdplb.deb")
+	n.write(t, "/root/xdplb_test_"+runtime.GOARCH+".deb", released(t, debianPackage))
+	n.run(t, "cd; "+labtest.ExamplesUnder(t, kubeadmPage, "Packages", "sh")[0])
 	return n
 }
 
@@ -93,13 +94,15 @@ func (n *node) shell() []string {
 	return []string{
 		"nsenter", "--mount=" + namespaces + "mnt", "--pid=" + namespaces + "pid_for_children", "--ipc=" + namespaces + "ipc",
 		"--net=" + namespaces + "net", "--uts=" + namespaces + "uts",
-		"/usr/bin/env", "-i", "PATH=/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.conf", "bash",
+		"/usr/bin/env", "-i", "PATH=/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "KUBECONFIG=/etc/kubernetes/admin.conf", "bash",
 	}
 }
 
 // try runs a shell script on the node, and returns its standard output.
-func (n *node) try(script, input string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (n *node) try(script, input string) (string, error) { return n.tryFor(patience, script, input) }
+
+func (n *node) tryFor(limit time.Duration, script, input string) (string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	shell := append(n.shell(), "-euo", "pipefail", "-c", script)
 	command := lab.Cmd(shell[0], shell[1:]...)

@@ -37,7 +37,11 @@ func TestRoutedRacks(t *testing.T) {
 	config := labtest.Example(t, routedPage, "yaml")
 	c.bootstrap(t, func(m *node) {
 		m.write(t, "/root/config.yaml", config)
-		c.install(t, m, "--config /root/config.yaml")
+		// This cluster has the release's image, as from a registry, and a key that is copied.
+		const image = "registry.example.com/xdplb:v1"
+		m.write(t, "/root/"+imageArchive, released(t, imageArchive))
+		m.run(t, ctrImages+"import /root/"+imageArchive+"; "+ctrImages+"tag $("+ctrImages+"list -q | grep localhost/xdplb:) "+image)
+		c.install(t, m, "--config /root/config.yaml --image "+image)
 	})
 	c.awaitHealthy(t)
 

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
@@ -23,13 +24,16 @@ func TestSystemdUnit(t *testing.T) {
 
 	for _, n := range []*node{server, bare} {
 		n.run(t, "systemctl enable --now bpffs")
-		n.write(t, "/root/key", "a secret for two nodes")
 		n.write(t, "/root/config.yaml", "vips: [{address: 10.0.0.10, services: [{port: 6443}]}]")
-		printed := n.run(t, "xdplb install --systemd --config /root/config.yaml --key-file /root/key")
+		printed := n.run(t, "xdplb install --systemd --config /root/config.yaml --key-from kubeadm")
 		_, next, _ := strings.Cut(printed, "Next:\n")
 		n.run(t, strings.SplitN(next, "\n", 2)[0])
-		n.run(t, "systemctl is-active xdplb")
+		n.await(t, "grep 'kubeadm init' /var/log/xdplb.log")
 	}
+	// Each agent derives its key inside the sandbox, once the secret is there.
+	secret := server.run(t, "kubeadm init phase certs sa >/dev/null; cat "+config.KubeadmSecretFile)
+	bare.write(t, config.KubeadmSecretFile, secret)
+
 	// Nothing listens on this node, so only the connect hook can get its own client to the server.
 	const greetFromBare = "exec 3<>/dev/tcp/10.0.0.10/6443; echo >&3; grep -m1 hello <&3"
 	bare.await(t, greetFromBare)
@@ -40,6 +44,14 @@ func TestSystemdUnit(t *testing.T) {
 		return err
 	})
 	defer conn.Close()
+	const process = "systemctl show --property MainPID,NRestarts xdplb"
+	before := server.run(t, process)
+	server.run(t, "xdplb restart && grep 'agent restarts' /var/log/xdplb.log")
+	labtest.Check(t, greet(conn))
+	if after := server.run(t, process); after != before {
+		t.Errorf("the restart took the unit from %q to %q", before, after)
+	}
+
 	server.run(t, "xdplb downgrade") // so that its maps are converted, and converted back, inside the sandbox
 	for _, n := range []*node{server, bare} {
 		n.run(t, "systemctl reload xdplb && systemctl stop xdplb")

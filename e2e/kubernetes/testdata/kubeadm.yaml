@@ -1,15 +1,13 @@
 # Nothing here is for xdplb but controlPlaneEndpoint. No node is told its own address.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
-bootstrapTokens: [{token: labnet.0123456789abcdef}]
-certificateKey: "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 patches: {directory: /etc/kubeadm/patches}
 skipPhases: [addon/coredns]
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 controlPlaneEndpoint: {{.Endpoint}}
-kubernetesVersion: v1.34.3
+kubernetesVersion: {{.KubernetesVersion}}
 imageRepository: localhost/kubernetes
 networking: {podSubnet: 10.244.0.0/16}
 etcd:
