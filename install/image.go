@@ -30,12 +30,16 @@ func (r Request) chooseImage(installed file) string {
 //
 // It refuses a pod that is not likely to start, since kubelet would stop a working agent for it. It only warns where
 // the runtime may be set up later, or the user may know better.
-func (r Request) planImage(plan *Plan, program []byte) (digest string, err error) {
+func (r Request) planImage(plan *Plan, program []byte, installed file) (digest string, err error) {
 	const (
 		loadRemedy = "load xdplb-image.tar from `make image` into it, name an image in a registry with --image, or use --systemd"
 		unchecked  = "the image %s is neither imported nor checked, and the pod can't start without it: %v; %s"
 	)
 	store, err := imagestore.Find(string(r.Root))
+	if replacesImage := installed.exists && manifests.ImageOf(installed.content) != plan.Image; err != nil && replacesImage && r.Image == "" {
+		return "", fmt.Errorf("the pod stays as it is, since its new image can't be imported: %w; start containerd, or load the image yourself and pass --image %s",
+			err, plan.Image)
+	}
 	if err != nil {
 		plan.warn(unchecked, plan.Image, err, "start containerd and install again as root, or use --systemd")
 		return "", nil

@@ -90,6 +90,9 @@ func (r Request) Plan() (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	if err := r.checkMetricsAddress(cfg.MetricsAddress, installed); err != nil {
+		return Plan{}, err
+	}
 	plan := Plan{Config: cfg}
 
 	var program []byte
@@ -136,7 +139,7 @@ func (r Request) planPod(plan *Plan, installed file, program []byte) ([]byte, er
 	if err != nil || !r.SelfInstall {
 		return manifest, err
 	}
-	if pod.ImageDigest, err = r.planImage(plan, program); err != nil {
+	if pod.ImageDigest, err = r.planImage(plan, program, installed); err != nil {
 		return nil, err
 	}
 	return pod.Render()

@@ -118,6 +118,17 @@ func TestPodIsRefusedIfItsImageIsKnownToBeMissing(t *testing.T) {
 	}
 }
 
+func TestAPodKeepsItsImageWhileNoRuntimeIsFound(t *testing.T) {
+	m := newMachine(t)
+	m.requireInstall("neither imported nor checked")
+	m.Version = "v2"
+	if report, err := m.install(); err == nil || !strings.Contains(m.read(install.PodPath), "xdplb:v1") {
+		t.Error(report)
+	}
+	m.Image = "localhost/xdplb:v2"
+	m.requireInstall("replace " + install.PodPath)
+}
+
 func TestAnotherProgramReplacesThePodAndTheCopy(t *testing.T) {
 	m := newMachine(t)
 	m.runs(containerdSocket, "ctr", "")

@@ -32,7 +32,7 @@ func gatherExtras(repository string) (extras, error) {
 	gathered := extras{
 		licence:    read("LICENSE"),
 		schema:     read("manifests/config.schema.json"),
-		monitoring: []archive.File{read("manifests/alerts.yaml"), read("manifests/dashboard.json")},
+		monitoring: []archive.File{read("manifests/alerts.yaml"), read("manifests/dashboard.json"), read("manifests/podmonitor.yaml"), read("manifests/prometheusrule.yaml")},
 	}
 	err := errors.Join(errs...)
 	if err != nil {

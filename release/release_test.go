@@ -82,7 +82,7 @@ func requirePrinted(t *testing.T, tool string, scripts map[string]string) {
 
 // checkUsr prints the program and the number of completions, and fails unless the data are those of the repository.
 const checkUsr = `
-	for name in alerts.yaml dashboard.json config.schema.json; do cmp share/xdplb/$name "$repository/manifests/$name"; done
+	for name in alerts.yaml dashboard.json podmonitor.yaml prometheusrule.yaml config.schema.json; do cmp share/xdplb/$name "$repository/manifests/$name"; done
 	test -x bin/xdplb; cat bin/xdplb; echo
 	grep -l __complete share/bash-completion/completions/xdplb share/zsh/*/_xdplb share/fish/vendor_completions.d/xdplb.fish | wc -l`
 

@@ -5,6 +5,7 @@
 #   node/  a node's root filesystem: systemd, containerd, CNI plugins, kubeadm, kubelet, keepalived and HAProxy
 #   base/  the layer that all images share
 #   bin/   the programs that go on top of it
+#   crds/  the Prometheus Operator's schemas
 set -euo pipefail
 
 readonly kubernetes_version=${2:-1.34.3}
@@ -19,7 +20,7 @@ done
 mkdir -p "$1"
 readonly cache=$(realpath "$1")
 readonly scratch=$cache/scratch
-rm -rf "$scratch" "$cache"/{node,base,bin}
+rm -rf "$scratch" "$cache"/{node,base,bin,crds}
 mkdir -p "$scratch" "$cache/bin"
 
 # unpack ROOT PACKAGE... makes ROOT of Debian packages and all that they depend on.
@@ -56,6 +57,10 @@ micromamba create -q -y -p "$scratch/conda" -c conda-forge \
 	kubernetes-{server,node,client}="$kubernetes_version"
 cp "$scratch"/conda/bin/{kubeadm,kubelet,kubectl} "$cache/node/usr/bin/"
 cp "$scratch"/conda/bin/kube-{apiserver,controller-manager,scheduler,proxy} "$cache/bin/"
+
+readonly operator=github.com/prometheus-operator/prometheus-operator@v0.94.2
+(cd / && go mod download "$operator")
+install -D -m 644 -t "$cache/crds" "$(go env GOMODCACHE)/$operator"/example/prometheus-operator-crd/*_{podmonitors,prometheusrules}.yaml
 
 rm -rf "$scratch"
 echo "v$kubernetes_version" >"$cache/version"

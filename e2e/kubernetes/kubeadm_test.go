@@ -30,6 +30,7 @@ func TestKubeadm(t *testing.T) {
 		{"no node takes the VIP for its own", c.testNodeAddresses},
 		{"commands work in the pod and on the host", c.testCommands},
 		{"a missing image is found and put back", c.testMissingImage},
+		{"monitoring is set up", c.testMonitoring},
 		{"the metrics move and the agent restarts within its container", c.testRestartAndMetrics},
 		{"the holder loses power", c.testHolderLosesPower},
 		{"hosts and pods reach the API while the apiservers restart, and the watches are evened out", c.testRollingRestart},

@@ -15,6 +15,7 @@ const (
 	readme        = "../../README.md"
 	kubeadmPage   = "../../docs/kubeadm.md"
 	migratingPage = "../../docs/migrating.md"
+	operatingPage = "../../docs/operating.md"
 	securityPage  = "../../docs/security.md"
 	upgradingPage = "../../docs/upgrading.md"
 )

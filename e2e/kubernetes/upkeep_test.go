@@ -47,6 +47,8 @@ func (c *cluster) testRestartAndMetrics(t *testing.T) {
 
 	result := c.client.connectDuring(t, func() {
 		const scrape = "curl -fsS %s:%d/metrics | grep ^xdplb_"
+		requireMentions(t, "a refusal", m.run(t, "! xdplb install --metrics-address 10.0.0.99:7462 2>&1"), "cannot assign requested address")
+		requireMentions(t, "a refusal", m.run(t, "! xdplb install --metrics-address 0.0.0.0:10250 2>&1"), "address already in use")
 		m.run(t, "xdplb install --metrics-address 0.0.0.0:7462")
 		c.worker.await(t, fmt.Sprintf(scrape, m.Addr(), 7462))
 		m.run(t, `old=$(<`+config.DefaultPath+`); echo "${old/:7462/:9100}" >`+config.DefaultPath)
