@@ -22,15 +22,16 @@ const (
 	forwardRuns = 1 << 18
 )
 
-// runForwarding times the real XDP programs, on a lab host that holds the sockets that xdplb looks up.
+// runForwarding times the real programs, on a lab host that holds the sockets that xdplb looks up.
 func runForwarding(ctx context.Context, s *session) error {
 	return withForwardRig(func(rig *forwardRig) error {
 		cases, err := rig.xdplbCases()
 		if err != nil {
 			return err
 		}
-		if s.haveKatran() {
-			theirs, err := rig.katranCases(s.katran)
+		if s.haveObject(string(katran), s.katran, "-katran") {
+			s.haveObject("Katran's decapsulation", s.katranDecap, "-katran-decap")
+			theirs, err := rig.katranCases(s.katran, s.katranDecap)
 			if err != nil {
 				return err
 			}
@@ -75,28 +76,23 @@ func withForwardRig(use func(*forwardRig) error) error {
 		c.add(watch.Close)
 
 		return host.Do(func() error {
-			closeSockets, err := openForwardSockets()
-			if err != nil {
+			if err := openForwardSockets(c); err != nil {
 				return err
 			}
-			defer closeSockets()
 			return use(&forwardRig{watch, c})
 		})
 	})
 }
 
-func (r *forwardRig) loadXdplb(view forwardView) (*subject, error) {
+// A machine is the two programs of a node in native XDP.
+type machine struct{ xdp, tc *subject }
+
+func (r *forwardRig) loadXdplb(view forwardView) (machine, error) {
 	dataplane, err := r.closers.newDataplane(view.table(forwardLink))
 	if err != nil {
-		return nil, err
+		return machine{}, err
 	}
-	program, err := dataplane.LoadXDP(forwardLink)
-	if err != nil {
-		return nil, err
-	}
-	r.closers.add(program.Close)
-
-	return &subject{xdplb, program, func() (map[loader.Reason]uint64, error) {
+	tally := func() (map[loader.Reason]uint64, error) {
 		counters, err := dataplane.Counters()
 		for _, backend := range counters.Backends {
 			counters.Reasons[countedTry] += backend.Packets
@@ -104,7 +100,12 @@ func (r *forwardRig) loadXdplb(view forwardView) (*subject, error) {
 			counters.Reasons[countedMiss] += backend.Misses
 		}
 		return counters.Reasons, err
-	}}, nil
+	}
+	xdp, xdpErr := dataplane.LoadXDP(forwardLink)
+	tc, tcErr := dataplane.LoadBehindXDP(forwardLink)
+	r.closers.add(xdp.Close)
+	r.closers.add(tc.Close)
+	return machine{&subject{xdplb, xdp, tally}, &subject{xdplb, tc, tally}}, errors.Join(xdpErr, tcErr)
 }
 
 // round takes one lap of every case, so that a noisy moment is shared by all.
@@ -117,17 +118,24 @@ func (r *forwardRig) round(part *report.Part, cases []forwardCase, runs uint32) 
 		part.Record(c.measure, c.subject.name, full-empty)
 		part.Record(wrapperCost, c.subject.name, empty)
 	}
+	for _, path := range wholePaths {
+		part.RecordSum(path.measure, path.who, path.legs...)
+	}
 	part.EndRound(forwardingTable)
+	part.EndRound(wholePathTable)
 	return nil
 }
 
 // lap returns the nanoseconds of one run, with the real program and with the empty one.
 func (r *forwardRig) lap(c forwardCase, runs uint32) (full, empty float64, err error) {
-	stream := c.segment.stream()
+	stream, err := r.streamFor(c)
+	if err != nil {
+		return 0, 0, err
+	}
 	// An untimed lap warms the caches, and puts Katran in the cheaper mode that it has for floods.
 	_, warmErr := r.watch.Time(c.subject.program, stream, runs)
 	before, beforeErr := c.subject.tally()
-	baseline, baselineErr := r.watch.TimeEmpty(stream, runs)
+	baseline, baselineErr := r.watch.TimeEmptyLike(c.subject.program, stream, runs)
 	timed, timedErr := r.watch.Time(c.subject.program, stream, runs)
 	after, afterErr := c.subject.tally()
 	if err := errors.Join(warmErr, beforeErr, baselineErr, timedErr, afterErr); err != nil {
@@ -143,8 +151,30 @@ func (r *forwardRig) lap(c forwardCase, runs uint32) (full, empty float64, err e
 			return 0, 0, fmt.Errorf("packets took another path: of %d, %d were counted as %s, not %d", timed.Runs, got, name, want)
 		}
 	}
-	if timed.Verdict != c.verdict || baseline.Verdict != stopwatch.Pass {
-		return 0, 0, fmt.Errorf("the verdict is %d, not %d, and the empty program's is %d", timed.Verdict, c.verdict, baseline.Verdict)
+	if timed.Verdict != c.verdict {
+		return 0, 0, fmt.Errorf("the verdict is %d, not %d", timed.Verdict, c.verdict)
+	}
+	if c.verdict == pass && len(timed.Frame) != len(c.segment.stream().Frame) {
+		return 0, 0, errors.New("the packet was passed without being unwrapped")
 	}
 	return timed.Nanoseconds(), baseline.Nanoseconds(), nil
+}
+
+// streamFor takes a case's segment through the programs that come before its own. That is done for each lap, since a
+// wrapped packet is good for a while only.
+func (r *forwardRig) streamFor(c forwardCase) (stopwatch.Stream, error) {
+	stream := c.segment.stream()
+	length := len(stream.Frame)
+	for _, earlier := range c.after {
+		lap, err := r.watch.Time(earlier.program, stream, 1)
+		if err != nil {
+			return stream, err
+		}
+		stream.Frame = lap.Frame
+	}
+	// A segment that came twice would be dropped as a replay.
+	if sequence := len(stream.Frame) - length + sequenceAt - stopwatch.Restored; sequence >= 0 {
+		copy(stream.VariedFurther[sequence:], []byte{0xff, 0xff, 0xff, 0xff})
+	}
+	return stream, nil
 }

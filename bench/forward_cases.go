@@ -13,22 +13,32 @@ import (
 )
 
 const (
-	oneFlow        report.Measure = "one established flow"
-	millionFlows   report.Measure = "1M flows"
-	manyBackends   report.Measure = "1M flows, 63 backends"
-	manyServices   report.Measure = "1M flows, 64 services"
-	synFlood       report.Measure = "SYN flood"
-	notForVIP      report.Measure = "not for a VIP"
-	ipv6Flow       report.Measure = "one IPv6 flow"
-	wrappedFlow    report.Measure = "wrapped, one flow"
-	wrappedMillion report.Measure = "wrapped, 1M flows"
-	natRequest     report.Measure = "NAT, to the backend"
-	natReply       report.Measure = "NAT, to the client"
-	ownerLookup    report.Measure = "owner takes a try"
-	backendMiss    report.Measure = "backend sends a miss"
-	walkOn         report.Measure = "holder walks on after a miss"
-	hintedFlow     report.Measure = "one flow off its first choice"
-	wrapperCost    report.Measure = "subtracted: wrapper and empty program"
+	oneFlow             report.Measure = "one established flow"
+	millionFlows        report.Measure = "1M flows"
+	manyBackends        report.Measure = "1M flows, 63 backends"
+	manyServices        report.Measure = "1M flows, 64 services"
+	synFlood            report.Measure = "SYN flood"
+	notForVIP           report.Measure = "not for a VIP"
+	ipv6Flow            report.Measure = "one IPv6 flow"
+	wrappedFlow         report.Measure = "wrapped, one flow"
+	wrappedMillion      report.Measure = "wrapped, 1M flows"
+	natRequest          report.Measure = "NAT, to the backend"
+	natReply            report.Measure = "NAT, to the client"
+	ownerLookup         report.Measure = "owner takes a try"
+	backendMiss         report.Measure = "backend sends a miss"
+	walkOn              report.Measure = "holder walks on after a miss"
+	hintedFlow          report.Measure = "one flow off its first choice"
+	udpFlow             report.Measure = "one UDP flow"
+	unwrapping          report.Measure = "owner unwraps and takes a try"
+	udpOwner            report.Measure = "owner takes a UDP try"
+	steeredOwner        report.Measure = "owner takes a try for a target port"
+	translatedOwner     report.Measure = "the same, translated by netfilter"
+	behindXDP           report.Measure = "tc behind XDP, on the owner"
+	udpBehindXDP        report.Measure = "tc behind XDP, for UDP"
+	steeredBehindXDP    report.Measure = "tc behind XDP, for a target port"
+	translatedBehindXDP report.Measure = "tc behind XDP, for a translated port"
+	wrappedBehindXDP    report.Measure = "tc behind XDP, beside a tunnel"
+	wrapperCost         report.Measure = "subtracted: wrapper and empty program"
 
 	countedTry  loader.Reason = "sent to a backend"
 	countedSYN  loader.Reason = "SYN sent to a backend"
@@ -37,11 +47,16 @@ const (
 )
 
 var (
-	plainView = forwardView{vip: forwardVIP4, services: 1, backends: 3}
+	plainView  = forwardView{vip: forwardVIP4, services: 1, backends: 3}
+	tunnelView = forwardView{vip: forwardVIP4, services: 1, backends: 3, tunnel: 1448}
+	variedView = forwardView{vip: forwardVIP4, services: 1, backends: 3, variety: true}
 
 	millionSegment = forwardFlow.with(func(s *forwardSegment) { s.manyFlows = true })
 	floodSegment   = millionSegment.with(func(s *forwardSegment) { s.syn, s.ack = true, false })
 	nonVIPSegment  = forwardFlow.with(func(s *forwardSegment) { s.to = netip.AddrPortFrom(forwardVIP4.Next(), forwardPort) })
+	udpDatagram    = forwardFlow.with(func(s *forwardSegment) { s.udp = true })
+	steeredFlow    = forwardFlow.between(20001, steeredPort)
+	translatedFlow = forwardFlow.between(20002, translatedPort)
 	ipv6Segment    = forwardFlow.with(func(s *forwardSegment) { s.from, s.to = forwardClient6, netip.AddrPortFrom(forwardVIP6, forwardPort) })
 )
 
@@ -52,55 +67,99 @@ type forwardCase struct {
 	segment forwardSegment
 	verdict stopwatch.Verdict
 	counted []loader.Reason // each once for every packet, and nothing else
+	after   []*subject      // which the segment has passed before
 }
 
+const transmit, pass = stopwatch.Transmit, stopwatch.Pass
+
 func (r *forwardRig) xdplbCases() ([]forwardCase, error) {
+	holders, err := r.holderCases()
+	if err != nil {
+		return nil, err
+	}
+	owners, err := r.ownerCases()
+	return append(holders, owners...), err
+}
+
+func (r *forwardRig) holderCases() ([]forwardCase, error) {
 	plain, err1 := r.loadXdplb(plainView)
 	wide, err2 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 63})
 	busy, err3 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 64, backends: 3})
 	ipv6, err4 := r.loadXdplb(forwardView{vip: forwardVIP6, services: 1, backends: 3})
 	nat, err5 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, nat: true})
-	wrapping, err6 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, tunnel: 1448})
-	walking, err7 := r.loadXdplb(plainView) // Its hint would take the others' flow off the shortcut.
+	wrapping, err6 := r.loadXdplb(tunnelView)
+	walking, err7 := r.loadXdplb(variedView) // Its hint would take the others' flow off the shortcut.
 	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
 		return nil, err
 	}
-	reply, err := r.openNATFlow(nat)
+	reply, err := r.openNATFlow(nat.xdp)
 	if err != nil {
 		return nil, err
 	}
 	// A miss counts only from the flow's first choice, which the dataplane is asked for.
-	first, err := r.watch.Time(plain.program, forwardFlow.stream(), 1)
+	first, err := r.watch.Time(plain.xdp.program, forwardFlow.stream(), 1)
 	if err != nil {
 		return nil, err
 	}
-
-	try := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardTry, forwardMAC(2) })
-	unknownTry := try.with(func(s *forwardSegment) { s.from = netip.AddrPortFrom(s.from.Addr(), 1) })
 	miss := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first.Frame) })
-	if _, err := r.watch.Time(walking.program, miss.stream(), 1); err != nil {
+	if _, err := r.watch.Time(walking.xdp.program, miss.stream(), 1); err != nil {
 		return nil, err
 	}
 
-	const transmit, pass = stopwatch.Transmit, stopwatch.Pass
-	tried, wrapped := []loader.Reason{countedTry}, []loader.Reason{countedTry, "wrapped"}
+	sends := func(measure report.Measure, holder machine, segment forwardSegment, counted ...loader.Reason) forwardCase {
+		return forwardCase{measure: measure, subject: holder.xdp, segment: segment, verdict: transmit, counted: counted}
+	}
+	unknownTry := forwardFlow.between(1, forwardPort).with(func(s *forwardSegment) { s.ttl, s.sender = forwardTry, forwardMAC(2) })
 	return []forwardCase{
-		{oneFlow, plain, forwardFlow, transmit, tried},
-		{millionFlows, plain, millionSegment, transmit, tried},
-		{manyBackends, wide, millionSegment, transmit, tried},
-		{manyServices, busy, millionSegment.with(func(s *forwardSegment) { s.manyPorts = true }), transmit, tried},
-		{synFlood, plain, floodSegment, transmit, []loader.Reason{countedTry, countedSYN}},
-		{notForVIP, plain, nonVIPSegment, pass, nil},
-		{ipv6Flow, ipv6, ipv6Segment, transmit, tried},
-		{wrappedFlow, wrapping, forwardFlow, transmit, wrapped},
-		{wrappedMillion, wrapping, millionSegment, transmit, wrapped},
-		{natRequest, nat, forwardFlow, transmit, tried},
-		{natReply, nat, reply, transmit, []loader.Reason{"nat_returned"}},
-		{ownerLookup, plain, try, pass, []loader.Reason{"delivered"}},
-		{backendMiss, plain, unknownTry, transmit, []loader.Reason{"miss_no_socket"}},
-		{walkOn, walking, miss, transmit, []loader.Reason{countedMiss, countedTry}},
-		{hintedFlow, walking, forwardFlow, transmit, []loader.Reason{countedTry, loader.ReasonHinted}},
+		sends(oneFlow, plain, forwardFlow, countedTry),
+		sends(millionFlows, plain, millionSegment, countedTry),
+		sends(manyBackends, wide, millionSegment, countedTry),
+		sends(manyServices, busy, millionSegment.with(func(s *forwardSegment) { s.manyPorts = true }), countedTry),
+		sends(synFlood, plain, floodSegment, countedTry, countedSYN),
+		{measure: notForVIP, subject: plain.xdp, segment: nonVIPSegment, verdict: pass},
+		sends(ipv6Flow, ipv6, ipv6Segment, countedTry),
+		sends(hintedFlow, walking, forwardFlow, countedTry, loader.ReasonHinted),
+		sends(udpFlow, walking, udpDatagram, countedTry),
+		sends(wrappedFlow, wrapping, forwardFlow, countedTry, "wrapped"),
+		sends(wrappedMillion, wrapping, millionSegment, countedTry, "wrapped"),
+		sends(natRequest, nat, forwardFlow, countedTry),
+		sends(natReply, nat, reply, "nat_returned"),
+		sends(backendMiss, plain, unknownTry, "miss_no_socket"),
+		sends(walkOn, walking, miss, countedMiss, countedTry),
 	}, nil
+}
+
+// ownerCases has a real holder send each segment to its only backend, whose two programs are timed.
+func (r *forwardRig) ownerCases() (cases []forwardCase, err error) {
+	type flow struct {
+		xdp, tc report.Measure
+		segment forwardSegment
+		counted []loader.Reason
+	}
+	const delivered = "delivered"
+	for view, flows := range map[forwardView][]flow{
+		plainView:  {{ownerLookup, behindXDP, forwardFlow, []loader.Reason{delivered}}},
+		tunnelView: {{unwrapping, wrappedBehindXDP, forwardFlow, []loader.Reason{delivered, "unwrapped"}}},
+		variedView: {
+			{udpOwner, udpBehindXDP, udpDatagram, []loader.Reason{delivered}},
+			{steeredOwner, steeredBehindXDP, steeredFlow, []loader.Reason{delivered}},
+			{translatedOwner, translatedBehindXDP, translatedFlow, []loader.Reason{delivered, "found_in_conntrack"}},
+		},
+	} {
+		view.backends = 1
+		holder, holderErr := r.loadXdplb(view)
+		view.self = 1
+		owner, ownerErr := r.loadXdplb(view)
+		if err := errors.Join(holderErr, ownerErr); err != nil {
+			return nil, err
+		}
+		for _, f := range flows {
+			cases = append(cases,
+				forwardCase{f.xdp, owner.xdp, f.segment, pass, f.counted, []*subject{holder.xdp}},
+				forwardCase{f.tc, owner.tc, f.segment, stopwatch.Continue, nil, []*subject{holder.xdp, owner.xdp}})
+		}
+	}
+	return cases, nil
 }
 
 // openNATFlow plays forwardFlow's handshake, and returns a later segment from its backend. The view
@@ -122,50 +181,4 @@ func (r *forwardRig) openNATFlow(nat *subject) (reply forwardSegment, err error)
 	}
 	_, err = r.watch.Time(nat.program, reply.with(func(s *forwardSegment) { s.syn = true }).stream(), 1)
 	return reply, err
-}
-
-func (r *forwardRig) katranCases(object string) ([]forwardCase, error) {
-	balancer, err := stopwatch.LoadKatran(object)
-	if err != nil {
-		return nil, err
-	}
-	r.closers.add(func() error { balancer.Close(); return nil })
-	if err := errors.Join(
-		balancer.AddVIP(forwardFlow.to, []netip.Addr{forwardHost(2), forwardHost(3), forwardHost(4)}),
-		balancer.AddVIP(ipv6Segment.to, []netip.Addr{forwardVIP6.Next(), forwardVIP6.Next().Next(), forwardVIP6.Prev()}),
-		r.teachFlows(balancer),
-	); err != nil {
-		return nil, err
-	}
-
-	k := &subject{katran, balancer.Program, func() (map[loader.Reason]uint64, error) {
-		counters, err := balancer.Counters()
-		return map[loader.Reason]uint64{countedTry: counters.Forwarded, countedHash: counters.Hashed}, err
-	}}
-	tried := []loader.Reason{countedTry}
-	return []forwardCase{
-		{oneFlow, k, forwardFlow, stopwatch.Transmit, tried},
-		{millionFlows, k, millionSegment, stopwatch.Transmit, tried},
-		{synFlood, k, floodSegment, stopwatch.Transmit, []loader.Reason{countedTry, countedHash}},
-		{notForVIP, k, nonVIPSegment, stopwatch.Pass, nil},
-		{ipv6Flow, k, ipv6Segment, stopwatch.Transmit, tried},
-	}, nil
-}
-
-// teachFlows puts every established flow in Katran's connection table, in laps too short to be a flood.
-func (r *forwardRig) teachFlows(balancer *stopwatch.Katran) error {
-	const lap = 1 << 15
-	streams := []stopwatch.Stream{ipv6Segment.stream()}
-	for range manyFlows / lap {
-		every := millionSegment.stream()
-		every.InOrder = true
-		streams = append(streams, every)
-	}
-	for _, stream := range streams {
-		_, err := r.watch.Time(balancer.Program, stream, lap)
-		if err := errors.Join(err, balancer.ForgetFlood()); err != nil {
-			return err
-		}
-	}
-	return nil
 }

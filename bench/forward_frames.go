@@ -1,13 +1,10 @@
 package main
 
 import (
-	"errors"
-	"net"
 	"net/netip"
 
 	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
-	"github.com/vishvananda/netlink"
 
 	"github.com/xdplb/xdplb/internal/tunnel"
 	"github.com/xdplb/xdplb/lab/fleet"
@@ -18,6 +15,8 @@ import (
 const (
 	forwardLink table.Ifindex = 1
 	forwardPort uint16        = 0x4000 // the first of 64, which differ in the low bits of the high byte
+	// The services on these ports have their listener at forwardPort. Netfilter translates the second.
+	steeredPort, translatedPort uint16 = 0x3000, 0x3100
 
 	forwardTry, forwardMiss = 160, 176 // marks; see docs/wire.md
 
@@ -26,6 +25,7 @@ const (
 	// Offsets in an IPv4 frame.
 	sourceAddressAt, destinationAddressAt = 26, 30
 	sourcePortAt, destinationPortAt       = 34, 36
+	sequenceAt                            = 38
 )
 
 var (
@@ -40,19 +40,23 @@ var (
 func forwardMAC(host byte) table.MAC   { return table.MAC{2, 0, 0, 0, 0, host} }
 func forwardHost(host byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, host}) }
 
-// A forwardView is what a holder knows, whose backends are all other nodes.
+// A forwardView is what a node knows. The first holds the VIP, and its backends are all the others.
 type forwardView struct {
 	vip      netip.Addr
+	self     byte // less one
 	services uint16
 	backends byte
 	nat      bool
 	tunnel   table.MTU
+	// variety adds a UDP service and two with a target port.
+	variety bool
 }
 
 func (v forwardView) table(link table.Ifindex) table.Table {
-	t := table.Table{Links: []table.Link{{Index: link, MAC: forwardSelf, IPv4: forwardHost(1)}}, NATPorts: table.AllNATPorts}
-	vip := table.VIP{Address: v.vip, Link: link, Holder: true}
-	var backends []table.Backend
+	self := 1 + v.self
+	t := table.Table{Links: []table.Link{{Index: link, MAC: forwardMAC(self), IPv4: forwardHost(self)}}, NATPorts: table.AllNATPorts}
+	vip := table.VIP{Address: v.vip, Link: link, Holder: self == 1}
+	var backends, takers []table.Backend
 	for host := byte(1); host <= 1+v.backends; host++ {
 		id := table.MemberID{Addr: forwardHost(host)}
 		t.Members = append(t.Members, table.Member{ID: id})
@@ -61,7 +65,7 @@ func (v forwardView) table(link table.Ifindex) table.Table {
 		if v.nat {
 			backend.Roles, backend.NATPort = table.Ready|table.Fallback|table.NAT, forwardPort
 		}
-		backends = append(backends, backend)
+		backends, takers = append(backends, backend), append(takers, table.Backend{Member: id, Roles: table.Taker})
 	}
 	for i := range v.services {
 		port := forwardPort + i<<8
@@ -69,16 +73,23 @@ func (v forwardView) table(link table.Ifindex) table.Table {
 			Port: port, Target: netip.AddrPortFrom(v.vip, port), Backends: backends[1:], Translating: v.nat,
 		})
 	}
-	t.Self, t.VIPs, t.TunnelKeys = t.Members[0].ID, []table.VIP{vip}, tunnel.Keys([][]byte{[]byte(fleet.Key)})
+	if target := netip.AddrPortFrom(v.vip, forwardPort); v.variety {
+		vip.Services = append(vip.Services,
+			table.Service{Port: forwardPort, Protocol: table.UDP, Target: target, Backends: takers[1:]},
+			table.Service{Port: steeredPort, Target: target, Backends: backends[1:]},
+			table.Service{Port: translatedPort, Target: target, Backends: backends[1:]})
+	}
+	t.Self, t.VIPs, t.TunnelKeys = t.Members[v.self].ID, []table.VIP{vip}, tunnel.Keys([][]byte{[]byte(fleet.Key)})
 	return t
 }
 
-// A forwardSegment describes a stream of minimal TCP segments.
+// A forwardSegment describes a stream of minimal TCP segments, or UDP datagrams, to the holder.
 type forwardSegment struct {
 	sender   table.MAC
 	ttl      uint8
 	from, to netip.AddrPort
 	syn, ack bool
+	udp      bool
 
 	manyFlows, manyPorts bool // for IPv4
 }
@@ -91,6 +102,16 @@ func (s forwardSegment) with(change func(*forwardSegment)) forwardSegment {
 	return s
 }
 
+func (s forwardSegment) between(clientPort, port uint16) forwardSegment {
+	s.from, s.to = netip.AddrPortFrom(s.from.Addr(), clientPort), netip.AddrPortFrom(s.to.Addr(), port)
+	return s
+}
+
+type transportLayer interface {
+	gopacket.SerializableLayer
+	SetNetworkLayerForChecksum(gopacket.NetworkLayer) error
+}
+
 type networkLayer interface {
 	gopacket.NetworkLayer
 	gopacket.SerializableLayer
@@ -99,17 +120,23 @@ type networkLayer interface {
 func (s forwardSegment) stream() (stream stopwatch.Stream) {
 	from, to := s.from.Addr().AsSlice(), s.to.Addr().AsSlice()
 	ethernet := &layers.Ethernet{SrcMAC: s.sender[:], DstMAC: forwardSelf[:], EthernetType: layers.EthernetTypeIPv4}
-	var ip networkLayer = &layers.IPv4{Version: 4, TTL: s.ttl, Protocol: layers.IPProtocolTCP, SrcIP: from, DstIP: to}
+	protocol := layers.IPProtocolTCP
+	var transport transportLayer = &layers.TCP{
+		SrcPort: layers.TCPPort(s.from.Port()), DstPort: layers.TCPPort(s.to.Port()), SYN: s.syn, ACK: s.ack, Ack: 1, Window: 1024,
+	}
+	if s.udp {
+		protocol, transport = layers.IPProtocolUDP, &layers.UDP{SrcPort: layers.UDPPort(s.from.Port()), DstPort: layers.UDPPort(s.to.Port())}
+	}
+	var ip networkLayer = &layers.IPv4{Version: 4, TTL: s.ttl, Protocol: protocol, SrcIP: from, DstIP: to}
 	if s.to.Addr().Is6() {
 		ethernet.EthernetType = layers.EthernetTypeIPv6
-		ip = &layers.IPv6{Version: 6, HopLimit: s.ttl, NextHeader: layers.IPProtocolTCP, SrcIP: from, DstIP: to}
+		ip = &layers.IPv6{Version: 6, HopLimit: s.ttl, NextHeader: protocol, SrcIP: from, DstIP: to}
 	}
-	tcp := &layers.TCP{SrcPort: layers.TCPPort(s.from.Port()), DstPort: layers.TCPPort(s.to.Port()), SYN: s.syn, ACK: s.ack, Ack: 1, Window: 1024}
 
 	// A frame that failed to build would fail its lap.
 	buffer := gopacket.NewSerializeBuffer()
-	_ = tcp.SetNetworkLayerForChecksum(ip)
-	_ = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ethernet, ip, tcp)
+	_ = transport.SetNetworkLayerForChecksum(ip)
+	_ = gopacket.SerializeLayers(buffer, gopacket.SerializeOptions{FixLengths: true, ComputeChecksums: true}, ethernet, ip, transport)
 	stream.Frame = buffer.Bytes()
 
 	// Checksums do not follow these bits. No XDP program reads them.
@@ -120,25 +147,4 @@ func (s forwardSegment) stream() (stream stopwatch.Stream) {
 		stream.Varied[destinationPortAt] = 0x3f
 	}
 	return stream
-}
-
-// openForwardSockets makes a listener for the first service, and the client's connection to it.
-func openForwardSockets() (closeAll func(), err error) {
-	loopback := &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: int(forwardLink)}}
-	for _, address := range []netip.Addr{forwardVIP4, forwardClient4.Addr()} {
-		if err := netlink.AddrAdd(loopback, &netlink.Addr{IPNet: netlink.NewIPNet(address.AsSlice())}); err != nil {
-			return nil, err
-		}
-	}
-
-	service := net.TCPAddrFromAddrPort(netip.AddrPortFrom(forwardVIP4, forwardPort))
-	listener, err := net.ListenTCP("tcp4", service)
-	if err != nil {
-		return nil, err
-	}
-	client, err := net.DialTCP("tcp4", net.TCPAddrFromAddrPort(forwardClient4), service)
-	if err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
-	return func() { _, _ = client.Close(), listener.Close() }, nil
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/xdplb/xdplb/bench/report"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/loader"
-	"github.com/xdplb/xdplb/loader/stopwatch"
 )
 
 func TestEveryForwardingCaseTakesItsPath(t *testing.T) {
@@ -39,7 +38,7 @@ func TestForwardingLapNoticesAnotherPath(t *testing.T) {
 		}
 		// All packets but one in 64 are for a port that this table lacks.
 		manyFlows := forwardFlow.with(func(s *forwardSegment) { s.manyPorts = true })
-		_, _, err = rig.lap(forwardCase{oneFlow, plain, manyFlows, stopwatch.Transmit, []loader.Reason{countedTry}}, 1000)
+		_, _, err = rig.lap(forwardCase{oneFlow, plain.xdp, manyFlows, transmit, []loader.Reason{countedTry}, nil}, 1000)
 		return err
 	})
 	if err == nil || !strings.Contains(err.Error(), "another path") {

@@ -37,9 +37,9 @@ var parts = []part{
 }
 
 type options struct {
-	binary, katran, docs string
-	only                 []string
-	quick                bool
+	binary, katran, katranDecap, docs string
+	only                              []string
+	quick                             bool
 }
 
 func main() {
@@ -61,6 +61,7 @@ func parseFlags() (o options) {
 	}
 	flag.StringVar(&o.binary, "xdplb", "bin/xdplb", "the `binary` to measure")
 	flag.StringVar(&o.katran, "katran", "", "Katran's compiled balancer `object`")
+	flag.StringVar(&o.katranDecap, "katran-decap", "", "Katran's compiled decapsulation `object`")
 	flag.StringVar(&o.docs, "docs", "", "the `directory` whose performance.md and results to update (default docs, and none with -quick)")
 	flag.BoolVar(&o.quick, "quick", false, "a trial, with too few rounds to rely on")
 	only := flag.String("only", strings.Join(names, ","), "the `parts` to run; the others keep their results, and an empty list only redraws")

@@ -79,6 +79,7 @@ func blocks(results report.Results) map[string]string {
 	return map[string]string{
 		"runs":        runs(results),
 		"forwarding":  forwardingTable.Markdown(results),
+		"paths":       wholePathTable.Markdown(results),
 		"budgets":     budgets(results),
 		"live":        liveTable.Markdown(results),
 		"traffic":     trafficTable.Markdown(results),

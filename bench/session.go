@@ -91,13 +91,14 @@ func (s *session) have(tools ...tool) bool {
 	return all
 }
 
-func (s *session) haveKatran() bool {
-	if s.katran == "" {
-		s.lack(string(katran), "name its compiled balancer with -katran")
+// haveObject is have for a peer's compiled program, which a flag names.
+func (s *session) haveObject(peer, path, flag string) bool {
+	if path == "" {
+		s.lack(peer, "name its object with "+flag)
 		return false
 	}
-	object, _ := os.ReadFile(s.katran) // Loading it reports any error.
-	s.Peers[string(katran)] = fmt.Sprintf("object with SHA-256 %.6x", sha256.Sum256(object))
+	object, _ := os.ReadFile(path) // Loading it reports any error.
+	s.Peers[peer] = fmt.Sprintf("object with SHA-256 %.6x", sha256.Sum256(object))
 	return true
 }
 

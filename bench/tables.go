@@ -36,8 +36,8 @@ var forwardingTable = report.Table{
 	Heading:    "ns a packet, above an empty program",
 	Contenders: []report.Contender{xdplb, katran},
 	Rows: []report.Row{
-		row(oneFlow, timesKatran(oneFlow, 8)),
-		row(millionFlows, timesKatran(millionFlows, 20), report.Within(xdplb, flat, oneFlow)),
+		row(oneFlow, timesKatran(oneFlow, 10)),
+		row(millionFlows, timesKatran(millionFlows, 30), report.Within(xdplb, flat, oneFlow)),
 		row(synFlood, timesKatran(synFlood, 5)),
 		row(notForVIP, timesKatran(notForVIP, 8)),
 		row(ipv6Flow, report.Within(xdplb, 1.5, oneFlow)),
@@ -45,13 +45,36 @@ var forwardingTable = report.Table{
 		ownRow(manyServices, report.Within(xdplb, flat, millionFlows)),
 		ownRow(wrappedFlow, timesKatran(oneFlow, 4)),
 		ownRow(wrappedMillion, timesKatran(millionFlows, 12)),
-		ownRow(natRequest, timesKatran(oneFlow, 1)),
-		ownRow(natReply, timesKatran(oneFlow, 1)),
-		ownRow(ownerLookup),
-		ownRow(backendMiss),
-		ownRow(walkOn),
+		ownRow(natRequest, timesKatran(oneFlow, 2)),
+		ownRow(natReply, timesKatran(oneFlow, 2)),
 		ownRow(hintedFlow),
+		ownRow(udpFlow),
+		ownRow(walkOn),
+		ownRow(backendMiss),
+		ownRow(ownerLookup),
+		row(unwrapping),
+		ownRow(udpOwner),
+		ownRow(steeredOwner),
+		ownRow(translatedOwner),
+		ownRow(behindXDP),
+		ownRow(wrappedBehindXDP),
+		ownRow(udpBehindXDP),
+		ownRow(steeredBehindXDP),
+		ownRow(translatedBehindXDP),
 		row(wrapperCost),
+	},
+}
+
+var wholePathTable = report.Table{
+	Heading:    "ns a packet, on all machines together",
+	Contenders: []report.Contender{xdplb, katran},
+	Rows: []report.Row{
+		row(plainPath, report.Share(xdplb, 0.6, katran)),
+		ownRow(hintedPath, report.Within(xdplb, 1.25, plainPath)),
+		row(tunnelPath, report.Share(xdplb, 1, katran)),
+		ownRow(udpPath, report.Within(xdplb, 1.5, plainPath)),
+		ownRow(steeredPath, report.Within(xdplb, 1.5, plainPath)),
+		ownRow(translatedPath, report.Within(xdplb, 1.5, plainPath)),
 	},
 }
 
@@ -70,7 +93,7 @@ var trafficTable = report.Table{
 		row(bulkShare, report.AtLeast(xdplb, 0.95)),
 		row(uploadShare, report.AtLeast(xdplbTunnel, 0.85)),
 		row(requestShare, report.AtLeast(xdplb, 0.85)),
-		row(connectionShare, report.AtLeast(xdplb, 0.85)),
+		row(connectionShare, report.AtLeast(xdplb, 0.95)),
 	},
 }
 

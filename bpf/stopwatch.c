@@ -4,7 +4,12 @@
 
 #include "base.h"
 
-enum { RESTORED_WORDS = 5 }; // An IPv6 header, or IPv4 and TCP.
+#include <linux/pkt_cls.h>
+
+enum {
+	LEAST_RESTORED_WORDS = 5, // An IPv6 header, or IPv4 and TCP.
+	RESTORED_WORDS = 10,	  // In a frame that has them: up to a wrapped segment's sequence number.
+};
 
 struct stream {
 	__u64 words[RESTORED_WORDS];
@@ -25,9 +30,16 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 	__uint(max_entries, 1);
-} timed SEC(".maps");
+} timed SEC(".maps"), timed_tc SEC(".maps");
 
 char dual_license[] SEC("license") = "Dual BSD/GPL";
+
+static __always_inline void restore(__u64 *words, __u64 flow, const int from, const int to)
+{
+#pragma unroll
+	for (int i = from; i < to; i++)
+		words[i] = stream.words[i] ^ (flow & stream.varied[i]);
+}
 
 SEC("xdp")
 int wrapper(struct xdp_md *context)
@@ -43,13 +55,13 @@ int wrapper(struct xdp_md *context)
 	__u64 *words = (void *)(ethernet + 1);
 	__u64 flow = ++runs * stream.stride;
 
-	if ((void *)(words + RESTORED_WORDS) > (void *)(long)context->data_end)
+	if ((void *)(words + LEAST_RESTORED_WORDS) > (void *)(long)context->data_end)
 		return XDP_ABORTED;
 
 	*ethernet = stream.ethernet;
-#pragma unroll
-	for (int i = 0; i < RESTORED_WORDS; i++)
-		words[i] = stream.words[i] ^ (flow & stream.varied[i]);
+	restore(words, flow, 0, LEAST_RESTORED_WORDS);
+	if ((void *)(words + RESTORED_WORDS) <= (void *)(long)context->data_end)
+		restore(words, flow, LEAST_RESTORED_WORDS, RESTORED_WORDS);
 
 	bpf_tail_call(context, &timed, 0);
 	return XDP_ABORTED;
@@ -59,6 +71,21 @@ SEC("xdp")
 int empty(struct xdp_md *context __attribute__((unused)))
 {
 	return XDP_PASS;
+}
+
+// It restores nothing, so it is for a program that leaves the frame as it is.
+SEC("tc")
+int wrapper_tc(struct __sk_buff *skb)
+{
+	runs++;
+	bpf_tail_call(skb, &timed_tc, 0);
+	return TC_ACT_SHOT;
+}
+
+SEC("tc")
+int empty_tc(struct __sk_buff *skb __attribute__((unused)))
+{
+	return TC_ACT_UNSPEC;
 }
 
 SEC("xdp")

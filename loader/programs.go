@@ -151,11 +151,20 @@ func (l *programLoader) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant)
 // LoadXDP loads the XDP program for an interface that the table lists, to be run or timed without
 // attaching it. The caller must close it.
 func (at *attacher) LoadXDP(ifindex table.Ifindex) (*ebpf.Program, error) {
+	return at.loadUnattached(bpfProgXdplbXdp, ifindex)
+}
+
+// LoadBehindXDP is LoadXDP for the tc program that gets the frames which native XDP has passed.
+func (at *attacher) LoadBehindXDP(ifindex table.Ifindex) (*ebpf.Program, error) {
+	return at.loadUnattached(bpfProgXdplbSteer, ifindex)
+}
+
+func (at *attacher) loadUnattached(name string, ifindex table.Ifindex) (*ebpf.Program, error) {
 	entry, err := at.entryOf(ifindex)
 	if err != nil {
 		return nil, err
 	}
-	return at.loadProgram(variant{name: bpfProgXdplbXdp, link: entry})
+	return at.loadProgram(variant{name: name, link: entry})
 }
 
 func idOf(program *ebpf.Program) (ebpf.ProgramID, error) {

@@ -45,6 +45,18 @@ func (p *Part) EndRound(table Table) {
 	}
 }
 
+// RecordSum records the total of the latest samples of some measures, unless one of them has none.
+func (p *Part) RecordSum(sum Measure, contender Contender, terms ...Measure) {
+	var total float64
+	for _, term := range terms {
+		if p.index(term, contender) < 0 {
+			return
+		}
+		total += p.latest(cell{term, contender})
+	}
+	p.Record(sum, contender, total)
+}
+
 // latest returns 0 for a figure without samples.
 func (p *Part) latest(figure cell) float64 {
 	i := p.index(figure.measure, figure.contender)

@@ -61,6 +61,12 @@ func Faster(who Contender, times float64, peer Contender, peerMeasure Measure) T
 	return speedUp.target(fmt.Sprintf("%g× %s's speed", times, peer), func(ratio float64) bool { return ratio >= times })
 }
 
+// Share wants a contender's cost in the row to be at most a multiple of a peer's, in the median round.
+func Share(who Contender, most float64, peer Contender) Target {
+	share := comparison(func(row Measure) (cell, cell) { return cell{row, who}, cell{row, peer} })
+	return share.target(fmt.Sprintf("at most %g× %s's", most, peer), func(ratio float64) bool { return ratio <= most })
+}
+
 // Within wants a contender's cost in the row to be at most a multiple of its own in another measure, in the median round.
 func Within(who Contender, times float64, base Measure) Target {
 	growth := comparison(func(row Measure) (cell, cell) { return cell{row, who}, cell{base, who} })

@@ -15,8 +15,8 @@ import (
 
 type bpfStream struct {
 	_        structs.HostLayout
-	Words    [5]uint64
-	Varied   [5]uint64
+	Words    [10]uint64
+	Varied   [10]uint64
 	Stride   uint64
 	Ethernet struct {
 		_           structs.HostLayout
@@ -38,10 +38,13 @@ type bpfStream struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	bpfMapTimed      = "timed"
+	bpfMapTimedTc    = "timed_tc"
 	bpfProgEmpty     = "empty"
+	bpfProgEmptyTc   = "empty_tc"
 	bpfProgSink      = "sink"
 	bpfProgTransmit  = "transmit"
 	bpfProgWrapper   = "wrapper"
+	bpfProgWrapperTc = "wrapper_tc"
 	bpfVarArrivals   = "arrivals"
 	bpfVarAwaitedTtl = "awaited_ttl"
 	bpfVarRuns       = "runs"
@@ -90,17 +93,20 @@ type bpfSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfProgramSpecs struct {
-	Empty    *ebpf.ProgramSpec `ebpf:"empty"`
-	Sink     *ebpf.ProgramSpec `ebpf:"sink"`
-	Transmit *ebpf.ProgramSpec `ebpf:"transmit"`
-	Wrapper  *ebpf.ProgramSpec `ebpf:"wrapper"`
+	Empty     *ebpf.ProgramSpec `ebpf:"empty"`
+	EmptyTc   *ebpf.ProgramSpec `ebpf:"empty_tc"`
+	Sink      *ebpf.ProgramSpec `ebpf:"sink"`
+	Transmit  *ebpf.ProgramSpec `ebpf:"transmit"`
+	Wrapper   *ebpf.ProgramSpec `ebpf:"wrapper"`
+	WrapperTc *ebpf.ProgramSpec `ebpf:"wrapper_tc"`
 }
 
 // bpfMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type bpfMapSpecs struct {
-	Timed *ebpf.MapSpec `ebpf:"timed"`
+	Timed   *ebpf.MapSpec `ebpf:"timed"`
+	TimedTc *ebpf.MapSpec `ebpf:"timed_tc"`
 }
 
 // bpfVariableSpecs contains global variables before they are loaded into the kernel.
@@ -133,12 +139,14 @@ func (o *bpfObjects) Close() error {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfMaps struct {
-	Timed *ebpf.Map `ebpf:"timed"`
+	Timed   *ebpf.Map `ebpf:"timed"`
+	TimedTc *ebpf.Map `ebpf:"timed_tc"`
 }
 
 func (m *bpfMaps) Close() error {
 	return _BpfClose(
 		m.Timed,
+		m.TimedTc,
 	)
 }
 
@@ -156,18 +164,22 @@ type bpfVariables struct {
 //
 // It can be passed to loadBpfObjects or ebpf.CollectionSpec.LoadAndAssign.
 type bpfPrograms struct {
-	Empty    *ebpf.Program `ebpf:"empty"`
-	Sink     *ebpf.Program `ebpf:"sink"`
-	Transmit *ebpf.Program `ebpf:"transmit"`
-	Wrapper  *ebpf.Program `ebpf:"wrapper"`
+	Empty     *ebpf.Program `ebpf:"empty"`
+	EmptyTc   *ebpf.Program `ebpf:"empty_tc"`
+	Sink      *ebpf.Program `ebpf:"sink"`
+	Transmit  *ebpf.Program `ebpf:"transmit"`
+	Wrapper   *ebpf.Program `ebpf:"wrapper"`
+	WrapperTc *ebpf.Program `ebpf:"wrapper_tc"`
 }
 
 func (p *bpfPrograms) Close() error {
 	return _BpfClose(
 		p.Empty,
+		p.EmptyTc,
 		p.Sink,
 		p.Transmit,
 		p.Wrapper,
+		p.WrapperTc,
 	)
 }
 

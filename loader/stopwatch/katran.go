@@ -144,3 +144,17 @@ func (k *Katran) sum(counter uint32) (total [2]uint64, err error) {
 	}
 	return total, err
 }
+
+// LoadKatranDecap loads the program by which Katran's backends unwrap its packets. The caller must close it.
+func LoadKatranDecap(object string) (*ebpf.Program, error) {
+	const entry = "xdpdecap"
+	collection, err := ebpf.LoadCollection(object)
+	if err != nil {
+		return nil, fmt.Errorf("load Katran's decapsulation: %w", err)
+	}
+	defer collection.Close()
+	if collection.Programs[entry] == nil {
+		return nil, fmt.Errorf("%q has no program %s: name the object compiled from Katran's decap.bpf.c", object, entry)
+	}
+	return collection.DetachProgram(entry), nil
+}

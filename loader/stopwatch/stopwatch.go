@@ -1,4 +1,4 @@
-// Package stopwatch is the kernel side of the benchmarks. It times XDP programs, xdplb's and Katran's,
+// Package stopwatch is the kernel side of the benchmarks. It times programs, xdplb's and Katran's,
 // and makes live frames. Socket lookups and interfaces are those of the calling thread's network namespace.
 package stopwatch
 
@@ -9,14 +9,19 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 )
 
-// Restored is how many bytes at the start of a frame are put back before each run.
-const Restored = ethernetSize + 8*len(bpfStream{}.Words)
+const (
+	// Restored is how many bytes at the start of a frame are put back before each run.
+	Restored = ethernetSize + 40
+	// restoredIfLong takes its place for a frame that has so many.
+	restoredIfLong = ethernetSize + 8*len(bpfStream{}.Words)
+)
 
 const (
 	ethernetSize = 14
@@ -34,6 +39,8 @@ type Stream struct {
 	// InOrder counts through the last three bytes of an IPv4 source address instead, the first of them
 	// fastest, so that a lap can visit every flow.
 	InOrder bool
+	// VariedFurther goes on from Varied, in a frame that reaches its end.
+	VariedFurther [restoredIfLong - Restored]byte
 }
 
 // A Verdict is what an XDP program returns.
@@ -46,6 +53,9 @@ const (
 	Pass
 	Transmit
 )
+
+// Continue is how a tc program passes a frame.
+const Continue = ^Verdict(0)
 
 // A Lap is the outcome of many runs.
 type Lap struct {
@@ -81,7 +91,31 @@ func (s *Stopwatch) TimeEmpty(stream Stream, runs uint32) (Lap, error) {
 	return s.Time(s.objects.Empty, stream, runs)
 }
 
-// Time runs a program on a stream, and measures it by the thread's CPU clock.
+// TimeEmptyLike is TimeEmpty for the hook that a program is for.
+func (s *Stopwatch) TimeEmptyLike(program *ebpf.Program, stream Stream, runs uint32) (Lap, error) {
+	at := s.hookOf(program)
+	lap, err := s.Time(at.empty, stream, runs)
+	if err == nil && lap.Verdict != at.passes {
+		err = fmt.Errorf("the empty program's verdict is %d", lap.Verdict)
+	}
+	return lap, err
+}
+
+// A hook has the means to time programs of one type.
+type hook struct {
+	wrapper, empty *ebpf.Program
+	timed          *ebpf.Map
+	passes         Verdict
+}
+
+func (s *Stopwatch) hookOf(program *ebpf.Program) hook {
+	if program.Type() == ebpf.SchedCLS {
+		return hook{s.objects.WrapperTc, s.objects.EmptyTc, s.objects.TimedTc, Continue}
+	}
+	return hook{s.objects.Wrapper, s.objects.Empty, s.objects.Timed, Pass}
+}
+
+// Time runs a program on a stream, and measures it by the thread's CPU clock. Under tc all runs get one flow.
 func (s *Stopwatch) Time(program *ebpf.Program, stream Stream, runs uint32) (lap Lap, err error) {
 	if err := s.prepare(program, stream); err != nil {
 		return Lap{}, err
@@ -92,7 +126,7 @@ func (s *Stopwatch) Time(program *ebpf.Program, stream Stream, runs uint32) (lap
 	const headroom = 256 // for a program that makes the frame longer
 	options := ebpf.RunOptions{Data: stream.Frame, DataOut: make([]byte, len(stream.Frame)+headroom), Repeat: runs}
 	start := threadCPU()
-	verdict, err := s.objects.Wrapper.Run(&options)
+	verdict, err := s.hookOf(program).wrapper.Run(&options)
 	lap = Lap{CPU: threadCPU() - start, Verdict: Verdict(verdict), Frame: options.DataOut}
 	if err != nil {
 		return Lap{}, err
@@ -122,12 +156,12 @@ func (s *Stopwatch) prepare(program *ebpf.Program, stream Stream) error {
 	}
 	if err := errors.Join(
 		decode(stream.Frame, &raw.Ethernet),
-		decode(stream.Frame[ethernetSize:], &raw.Words),
-		decode(stream.Varied[ethernetSize:], &raw.Varied),
+		decode(slices.Concat(stream.Frame[ethernetSize:], make([]byte, restoredIfLong)), &raw.Words),
+		decode(slices.Concat(stream.Varied[ethernetSize:], stream.VariedFurther[:]), &raw.Varied),
 	); err != nil {
 		return err
 	}
-	return errors.Join(s.objects.Stream.Set(&raw), s.objects.Timed.Put(uint32(0), program))
+	return errors.Join(s.objects.Stream.Set(&raw), s.hookOf(program).timed.Put(uint32(0), program))
 }
 
 func threadCPU() time.Duration {
