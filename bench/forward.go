@@ -172,9 +172,11 @@ func (r *forwardRig) streamFor(c forwardCase) (stopwatch.Stream, error) {
 		}
 		stream.Frame = lap.Frame
 	}
-	// A segment that came twice would be dropped as a replay.
-	if sequence := len(stream.Frame) - length + sequenceAt - stopwatch.Restored; sequence >= 0 {
-		copy(stream.VariedFurther[sequence:], []byte{0xff, 0xff, 0xff, 0xff})
+	if growth := len(stream.Frame) - length; c.after != nil && !c.segment.udp {
+		stream.VaryWord(growth + sequenceAt) // Or the tunnel would take it for a replay.
+		if !c.segment.burst {
+			stream.VaryWord(growth + acknowledgementAt)
+		}
 	}
 	return stream, nil
 }

@@ -33,11 +33,12 @@ const (
 	udpOwner            report.Measure = "owner takes a UDP try"
 	steeredOwner        report.Measure = "owner takes a try for a target port"
 	translatedOwner     report.Measure = "the same, translated by netfilter"
+	ownerBurst          report.Measure = "owner takes a try of a burst"
+	unwrappingBurst     report.Measure = "owner unwraps and takes one of a burst"
 	behindXDP           report.Measure = "tc behind XDP, on the owner"
 	udpBehindXDP        report.Measure = "tc behind XDP, for UDP"
 	steeredBehindXDP    report.Measure = "tc behind XDP, for a target port"
 	translatedBehindXDP report.Measure = "tc behind XDP, for a translated port"
-	wrappedBehindXDP    report.Measure = "tc behind XDP, beside a tunnel"
 	wrapperCost         report.Measure = "subtracted: wrapper and empty program"
 
 	countedTry  loader.Reason = "sent to a backend"
@@ -54,6 +55,7 @@ var (
 	millionSegment = forwardFlow.with(func(s *forwardSegment) { s.manyFlows = true })
 	floodSegment   = millionSegment.with(func(s *forwardSegment) { s.syn, s.ack = true, false })
 	nonVIPSegment  = forwardFlow.with(func(s *forwardSegment) { s.to = netip.AddrPortFrom(forwardVIP4.Next(), forwardPort) })
+	burstSegment   = forwardFlow.with(func(s *forwardSegment) { s.burst = true })
 	udpDatagram    = forwardFlow.with(func(s *forwardSegment) { s.udp = true })
 	steeredFlow    = forwardFlow.between(20001, steeredPort)
 	translatedFlow = forwardFlow.between(20002, translatedPort)
@@ -132,15 +134,19 @@ func (r *forwardRig) holderCases() ([]forwardCase, error) {
 // ownerCases has a real holder send each segment to its only backend, whose two programs are timed.
 func (r *forwardRig) ownerCases() (cases []forwardCase, err error) {
 	type flow struct {
-		xdp, tc report.Measure
+		xdp, tc report.Measure // The second is empty where tc does as for the first flow.
 		segment forwardSegment
 		counted []loader.Reason
 	}
 	const delivered = "delivered"
 	for view, flows := range map[forwardView][]flow{
-		plainView:  {{ownerLookup, behindXDP, forwardFlow, []loader.Reason{delivered}}},
-		tunnelView: {{unwrapping, wrappedBehindXDP, forwardFlow, []loader.Reason{delivered, "unwrapped"}}},
+		tunnelView: {
+			{unwrapping, "", forwardFlow, []loader.Reason{delivered, "unwrapped"}},
+			{unwrappingBurst, "", burstSegment, []loader.Reason{delivered, "unwrapped"}},
+		},
 		variedView: {
+			{ownerLookup, behindXDP, forwardFlow, []loader.Reason{delivered}},
+			{ownerBurst, "", burstSegment, []loader.Reason{delivered}},
 			{udpOwner, udpBehindXDP, udpDatagram, []loader.Reason{delivered}},
 			{steeredOwner, steeredBehindXDP, steeredFlow, []loader.Reason{delivered}},
 			{translatedOwner, translatedBehindXDP, translatedFlow, []loader.Reason{delivered, "found_in_conntrack"}},
@@ -154,9 +160,10 @@ func (r *forwardRig) ownerCases() (cases []forwardCase, err error) {
 			return nil, err
 		}
 		for _, f := range flows {
-			cases = append(cases,
-				forwardCase{f.xdp, owner.xdp, f.segment, pass, f.counted, []*subject{holder.xdp}},
-				forwardCase{f.tc, owner.tc, f.segment, stopwatch.Continue, nil, []*subject{holder.xdp, owner.xdp}})
+			cases = append(cases, forwardCase{f.xdp, owner.xdp, f.segment, pass, f.counted, []*subject{holder.xdp}})
+			if f.tc != "" {
+				cases = append(cases, forwardCase{f.tc, owner.tc, f.segment, stopwatch.Continue, nil, []*subject{holder.xdp, owner.xdp}})
+			}
 		}
 	}
 	return cases, nil

@@ -25,7 +25,7 @@ const (
 	// Offsets in an IPv4 frame.
 	sourceAddressAt, destinationAddressAt = 26, 30
 	sourcePortAt, destinationPortAt       = 34, 36
-	sequenceAt                            = 38
+	sequenceAt, acknowledgementAt         = 38, 42
 )
 
 var (
@@ -90,6 +90,8 @@ type forwardSegment struct {
 	from, to netip.AddrPort
 	syn, ack bool
 	udp      bool
+	// burst has every segment acknowledge the same byte, as an upload's do, which spares the owner its lookup.
+	burst bool
 
 	manyFlows, manyPorts bool // for IPv4
 }

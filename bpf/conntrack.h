@@ -60,12 +60,19 @@ static __always_inline enum translation translation_of(const struct packet *pack
 	if (!conntrack_offsets.status)
 		return UNTRANSLATED;
 
-	struct bpf_ct_opts options = {.netns_id = BPF_F_CURRENT_NETNS, .protocol = IPPROTO_TCP};
-	struct bpf_sock_tuple tuple;
-	const __u32 size = fill_tuple(&tuple, flow->family, flow->client, flow->client_port, flow->vip, flow->port);
-	struct nf_conn *entry = packet->is_skb
-					? bpf_skb_ct_lookup(packet->context, &tuple, size, &options, sizeof(options))
-					: bpf_xdp_ct_lookup(packet->context, &tuple, size, &options, sizeof(options));
+	// Apart, each would be padded, and older kernels leave no stack to spare.
+	struct {
+		struct bpf_sock_tuple tuple;
+		struct bpf_ct_opts options;
+	} query;
+	query.options = (struct bpf_ct_opts){.netns_id = BPF_F_CURRENT_NETNS, .protocol = IPPROTO_TCP};
+
+	const __u32 size =
+		fill_tuple(&query.tuple, flow->family, flow->client, flow->client_port, flow->vip, flow->port);
+	struct nf_conn *entry =
+		packet->is_skb
+			? bpf_skb_ct_lookup(packet->context, &query.tuple, size, &query.options, sizeof(query.options))
+			: bpf_xdp_ct_lookup(packet->context, &query.tuple, size, &query.options, sizeof(query.options));
 	if (!entry)
 		return UNTRANSLATED;
 

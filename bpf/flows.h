@@ -7,6 +7,7 @@
 // any other's are as good as random. So a client's port keeps its NAT port, and others avoid that one.
 #pragma once
 
+#include "clock.h"
 #include "feedback.h"
 
 #define SECOND 1000000000ull
@@ -85,7 +86,7 @@ static __always_inline void prolong(struct flow_entry *client)
 		lifetime = LIFETIME_CLOSED;
 	else if (client->client_closed || client->backend_closed)
 		lifetime = LIFETIME_HALF_CLOSED;
-	client->expires_at = bpf_ktime_get_coarse_ns() + lifetime;
+	client->expires_at = coarse_now() + lifetime;
 }
 
 // The backend's entry goes last, since it is what reserves the port.

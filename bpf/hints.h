@@ -53,15 +53,20 @@ static __always_inline __u32 place_with(const struct hints *slot, __u16 tag)
 	return place;
 }
 
-// The functions below are global, so that the verifier checks each once.
-
 // Returns a flow's node with the depth in the next byte, or zero.
-__noinline int find_hint(__u64 hash)
+static __always_inline __u32 hint_for(__u64 hash)
 {
 	const struct hints *slot = element(&hints, slot_in(hash));
 	const __u32 place = slot ? place_with(slot, hint_tag(hash)) : HINTS_PER_SLOT;
 
 	return place < HINTS_PER_SLOT ? slot->nodes[place] | slot->depths[place] << 8 : 0;
+}
+
+// The functions below are global, so that the verifier checks each once.
+
+__noinline int find_hint(__u64 hash)
+{
+	return hint_for(hash);
 }
 
 // Several packets of a flow may be on the walk at once. One that lags behind must not undo what the first has found,

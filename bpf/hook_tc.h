@@ -6,7 +6,7 @@
 #include "egress.h"
 #include "exit.h"
 #include "ingress.h"
-#include "shortcut.h"
+#include "shortcuts.h"
 #include "steer.h"
 #include "udp.h"
 #include "unwrap.h"
@@ -42,6 +42,13 @@ __noinline int balance_udp_skb(struct __sk_buff *skb)
 	struct packet packet = packet_from_skb(skb);
 
 	return balance_udp(&packet);
+}
+
+__noinline int other_shortcuts_skb(struct __sk_buff *skb)
+{
+	const struct packet packet = packet_from_skb(skb);
+
+	return other_shortcuts(&packet);
 }
 
 static __noinline enum verdict translate_skb(struct __sk_buff *skb, bool just_opened)
@@ -138,13 +145,15 @@ static __always_inline enum verdict decide_skb(struct __sk_buff *skb)
 	if (!packet.table)
 		return PASS;
 
-	enum verdict verdict = shortcut(&packet);
+	enum verdict verdict = to_first_choice(&packet);
 	if (verdict != UNDECIDED)
 		return verdict;
 
 	const enum control kind = wrapped_kind_of(skb);
 	if (kind)
 		verdict = unwrap_skb(skb, kind);
+	if (verdict == UNDECIDED)
+		verdict = other_shortcuts_skb(skb);
 	if (verdict == UNDECIDED && serves_udp(current_table()))
 		verdict = balance_udp_skb(skb);
 	if (verdict == UNDECIDED && is_translating(current_table()))
@@ -196,8 +205,12 @@ static __always_inline int serve_skb(struct __sk_buff *skb)
 // Does what XDP can't for a frame that it has passed.
 static __always_inline int follow_xdp(struct __sk_buff *skb)
 {
-	enum verdict verdict = steer_skb(skb);
+	const struct packet packet = packet_from_skb(skb);
 
+	if (needs_no_tc(&packet))
+		return TC_ACT_UNSPEC;
+
+	enum verdict verdict = steer_skb(skb);
 	if (verdict == SHORT && pull_headers(skb))
 		verdict = steer_skb(skb);
 	if (verdict != ROUTE && wrapped_kind_of(skb) == CONTROL_WRAPPED_REPLY)

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "ingress.h"
-#include "shortcut.h"
+#include "shortcuts.h"
 #include "udp.h"
 #include "unwrap.h"
 #include "wrap.h"
@@ -87,6 +87,14 @@ static __noinline enum verdict wrap_xdp(struct xdp_md *context, enum verdict ver
 	return pad_for_tunnel(&packet) ? wrap_step(&packet, verdict) : counted(DROP, REASON_DROP_UNWRAPPABLE);
 }
 
+static __always_inline enum verdict other_shortcuts_in(struct xdp_md *context)
+{
+	const struct packet packet = packet_from_xdp(context);
+
+	return other_shortcuts(&packet);
+}
+
+// Returns UNDECIDED for a frame that was not wrapped, and for one that no longer is.
 static __always_inline enum verdict unwrap_xdp(struct xdp_md *context)
 {
 	const enum control kind = wrapped_kind_in(context);
@@ -107,6 +115,8 @@ static __always_inline enum verdict examine_xdp(struct xdp_md *context)
 	const __u32 length = length_of_xdp(context);
 	enum verdict verdict = unwrap_xdp(context);
 
+	if (verdict == UNDECIDED)
+		verdict = other_shortcuts_in(context);
 	// Finding the table again costs the other packets less than keeping it would cost the shortcut.
 	if (verdict == UNDECIDED && serves_udp(current_table()))
 		verdict = balance_udp_xdp(context);
@@ -128,7 +138,7 @@ static __always_inline enum verdict decide_xdp(struct xdp_md *context)
 	if (!packet.table || left_to_tc(packet.table))
 		return PASS;
 
-	enum verdict verdict = shortcut(&packet);
+	enum verdict verdict = to_first_choice(&packet);
 	// Here a call would add half to the cost of wrapping.
 	if (verdict != UNDECIDED)
 		return verdict >= WRAP ? wrap_step(&packet, verdict) : verdict;

@@ -58,15 +58,22 @@ static __always_inline const struct service *find_service(const struct table *ta
 
 // Finds a service by its VIP's address, where find_service needs the VIP to have been found.
 static __always_inline const struct lane *find_lane(const struct table *table, const __be32 *vip, __be16 port,
-						    enum family family)
+						    enum family family, enum transport transport)
 {
 	const __u64 fold = fold_address(vip, family);
-	const __u32 bucket = (fold * HASH_FOLD + port) * table->lane_seed >> (64 - SERVICE_BUCKET_BITS);
+	const __u32 key = transport << 16 | port;
+	const __u32 bucket = (fold * HASH_FOLD + key) * table->lane_seed >> (64 - SERVICE_BUCKET_BITS);
 	const struct lane *lane = &table->lanes[table->lane_buckets[bucket] % MAX_SERVICES];
 
-	if (lane->vip_fold != fold || lane->port != port || lane->vip_prefix != address_prefix(vip, family))
+	if (lane->vip_fold != fold || lane->port != port || lane->transport != transport ||
+	    lane->vip_prefix != address_prefix(vip, family))
 		return NULL;
 	return lane;
+}
+
+static __always_inline const struct service *service_of(const struct table *table, const struct lane *lane)
+{
+	return &table->services[lane->service % MAX_SERVICES];
 }
 
 static __always_inline const struct row_set *find_row_set(const __u32 *index)

@@ -125,6 +125,11 @@ static __always_inline enum parsed parse_ip(const struct packet *packet, void *h
 	return family == IPV4 ? parse_ipv4(packet, header, datagram) : parse_ipv6(packet, header, datagram);
 }
 
+static __always_inline __u8 protocol_in(const void *header, enum family family)
+{
+	return family == IPV4 ? ((const struct iphdr *)header)->protocol : ((const struct ipv6hdr *)header)->nexthdr;
+}
+
 static __always_inline enum parsed skip_extension_headers(const struct packet *packet, struct datagram *datagram)
 {
 #pragma unroll
@@ -174,6 +179,20 @@ static __always_inline enum parsed parse_segment(const struct packet *packet, co
 		.tcp = tcp,
 	};
 	return PARSED;
+}
+
+// The ports are as the header has them.
+static __always_inline struct flow udp_flow_of(const struct datagram *datagram, __u32 ports)
+{
+	return (struct flow){
+		.family = datagram->family,
+		.transport = UDP,
+		.client = datagram->source,
+		.vip = datagram->destination,
+		.client_port = ports,
+		.port = ports >> 16,
+		.udp = true,
+	};
 }
 
 static __always_inline bool is_icmp_error(__u8 type, enum family family)

@@ -98,15 +98,7 @@ static __always_inline enum parsed parse_udp_flow(const struct packet *packet, s
 			note_ports(fragment_digest(datagram, fragmentation.identification), ports);
 	}
 
-	*flow = (struct flow){
-		.family = datagram->family,
-		.transport = UDP,
-		.client = datagram->source,
-		.vip = datagram->destination,
-		.client_port = ports,
-		.port = ports >> 16,
-		.udp = true,
-	};
+	*flow = udp_flow_of(datagram, ports);
 	return PARSED;
 }
 

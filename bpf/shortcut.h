@@ -1,53 +1,24 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
-// A fast path for the two kinds of packet that make up nearly all traffic: TCP that is not for a service,
-// and a client's segment whose first choice is another node. handle_frame would give them the same verdicts,
-// but here the offsets are fixed, one lookup finds all that is needed, and no rare case takes a register.
+// Fast paths for a client's packet that goes on to another node, and for TCP that is not for a service.
+// The walk would give them the same verdicts, but here no rare case takes a register.
 #pragma once
 
 #include "hints.h"
-#include "parse.h"
+#include "lane.h"
+#include "steps.h"
 
-// Finds a client's segment that is no fragment, and has no IP options or extension headers.
-static __always_inline bool parse_plain(const struct packet *packet, enum family family, struct datagram *datagram,
-					struct flow *flow)
+static __always_inline enum verdict to_first_choice_over(const struct packet *packet, enum family family)
 {
-	struct iphdr *ipv4 = (void *)(packet->ethernet + 1);
-	struct ipv6hdr *ipv6 = (void *)ipv4;
-	struct tcphdr *tcp = family == IPV4 ? (void *)(ipv4 + 1) : (void *)(ipv6 + 1);
-
-	if (!HOLDS(packet, tcp))
-		return false;
-	if (family == IPV4 && (*(__u8 *)ipv4 != IPV4_WITHOUT_OPTIONS ||
-			       ipv4->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)))
-		return false;
-	return parse_ip(packet, ipv4, family, datagram) == PARSED && datagram->protocol == IPPROTO_TCP &&
-	       has_clients_ttl(datagram) && parse_segment(packet, datagram, flow) == PARSED;
-}
-
-static __always_inline bool is_mac_of(const struct mac *mac, const struct lane_node *node)
-{
-	return *(const __u32 *)mac == node->mac_head && mac->word[2] == node->mac_tail;
-}
-
-static __always_inline void put_mac_of(struct mac *mac, const struct lane_node *node)
-{
-	*(__u32 *)mac = node->mac_head;
-	mac->word[2] = node->mac_tail;
-}
-
-static __always_inline enum verdict shortcut_ip(const struct packet *packet, enum family family)
-{
-	struct ethernet *ethernet = packet->ethernet;
 	struct datagram datagram;
 	struct flow flow;
 
-	if (!parse_plain(packet, family, &datagram, &flow))
+	if (!parse_plain(packet, family, TCP, &datagram, &flow) || !has_clients_ttl(&datagram))
 		return UNDECIDED;
 
-	const struct lane *lane = find_lane(packet->table, flow.vip, flow.port, family);
+	const struct lane *lane = lane_of(packet, &flow);
 	if (!lane) // A reply probe has the same port at both ends.
 		return packet->table->translating || flow.port == flow.client_port ? UNDECIDED : PASS;
-	if (lane->link != this_link || !is_mac_of(&ethernet->destination, &lane->self))
+	if (!is_in_lane(packet, lane))
 		return UNDECIDED;
 
 	__u64 hash = hash_of(&flow);
@@ -59,34 +30,52 @@ static __always_inline enum verdict shortcut_ip(const struct packet *packet, enu
 	if (!set)
 		return UNDECIDED;
 
-	const __u32 node = set->rows[slot_in(hash)] % MAX_NODES;
-	const struct lane_node *choice = &lane->nodes[node];
+	const __u32 node = node_at(set->rows[slot_in(hash)], 0);
 	flow.syn = is_syn(flow.tcp); // Read again, which is cheaper than a spill.
-	const enum lane_way way = flow.syn ? choice->ready : choice->live;
-	if (way == LANE_CLOSED)
-		return UNDECIDED;
-
-	enum verdict verdict = TRANSMIT;
-	if (way == LANE_BARE) {
-		put_mac_of(&ethernet->destination, choice);
-		put_mac_of(&ethernet->source, &lane->self);
-	} else {
-		verdict = wrap_for(lane->vip % MAX_VIPS, node);
-	}
-	set_ttl(&datagram, MARK_BASE);
-	count_sent(packet, &flow, node);
-	return verdict;
+	const enum lane_way way = flow.syn ? lane->nodes[node].ready : lane->nodes[node].live;
+	return way == LANE_CLOSED ? UNDECIDED : send_by_lane(packet, &datagram, &flow, lane, node, way, 0);
 }
 
-static __always_inline enum verdict shortcut(const struct packet *packet)
+static __always_inline enum verdict to_first_choice(const struct packet *packet)
 {
 	const struct tcphdr *nearest_tcp = (void *)(packet->ethernet + 1) + sizeof(struct iphdr);
 
-	if (!HOLDS(packet, nearest_tcp))
+	return HOLDS(packet, nearest_tcp) ? BY_FAMILY(to_first_choice_over, packet, UNDECIDED) : UNDECIDED;
+}
+
+// A hint to a tail, or one that no longer fits the row, is for the walk.
+static __always_inline enum verdict by_hint(const struct packet *packet, const struct datagram *datagram,
+					    const struct flow *flow, const struct lane *lane)
+{
+	__u64 hash = hash_of(flow);
+	barrier_var(hash);
+
+	const __u32 hint = hint_for(hash), node = hint % MAX_NODES, step = hint >> 8;
+
+	if (!node || step >= TAIL)
 		return UNDECIDED;
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return shortcut_ip(packet, IPV4);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return shortcut_ip(packet, IPV6);
-	return UNDECIDED;
+
+	const struct row_set *set = find_row_set(&lane->row_set);
+	const enum lane_way way = lane->nodes[node].live;
+	if (!set || way == LANE_CLOSED || node_at(set->rows[slot_in(hash)], step) != node)
+		return UNDECIDED;
+	return counted(send_by_lane(packet, datagram, flow, lane, node, way, step), REASON_HINTED);
+}
+
+// A UDP lane is open only while no flow is sought, and then a walk starts with its second pass.
+static __always_inline enum verdict to_first_taker(const struct packet *packet, const struct datagram *datagram,
+						   const struct flow *flow, const struct lane *lane)
+{
+	__u64 hash = hash_of(flow);
+	barrier_var(hash);
+
+	const struct row_set *set = find_row_set(&lane->row_set);
+
+	if (!set || may_have_hint(salted(hash, service_of(packet->table, lane)->hint_salt)))
+		return UNDECIDED;
+
+	const __u32 node = node_at(set->rows[slot_in(hash)], 0);
+	if (lane->nodes[node].ready != LANE_BARE)
+		return UNDECIDED;
+	return send_by_lane(packet, datagram, flow, lane, node, LANE_BARE, MARK_SECOND_PASS);
 }

@@ -8,7 +8,7 @@
 
 enum {
 	LEAST_RESTORED_WORDS = 5, // An IPv6 header, or IPv4 and TCP.
-	RESTORED_WORDS = 10,	  // In a frame that has them: up to a wrapped segment's sequence number.
+	RESTORED_WORDS = 11,	  // In a frame that has them: up to a wrapped segment's acknowledgement.
 };
 
 struct stream {

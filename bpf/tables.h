@@ -106,7 +106,7 @@ struct lane_node {
 	__u8 live;
 };
 
-// A lane repeats in one place all that shortcut.h needs of a TCP service, its VIP and their link.
+// A lane repeats in one place all that the shortcuts need of a service, its VIP and their link.
 struct lane {
 	// The VIP's address_prefix and fold_address, which together identify it.
 	__u64 vip_prefix;
@@ -115,10 +115,15 @@ struct lane {
 	__u8 link;
 	__u8 vip;
 	__u32 row_set;
+	__u8 transport;
+	__u8 service;
+	bool in_place; // This node's own backend is neither steered nor redirected.
+	__u8 reserved[5];
 	// Only the MAC is set.
 	struct lane_node self;
 	// A closed entry sends the packet the long way: this node's, all of a translating or local_first service, and
-	// the SYNs of a passing one.
+	// the SYNs of a passing one. For UDP only `ready` counts, and all are closed while flows are sought or tunnels
+	// are used.
 	struct lane_node nodes[MAX_NODES];
 };
 

@@ -8,11 +8,6 @@
 
 enum { ICMP4_FRAGMENTATION_NEEDED = 4, ICMP6_TOO_BIG = 2 };
 
-static __always_inline __u8 protocol_in(const void *header, enum family family)
-{
-	return family == IPV4 ? ((const struct iphdr *)header)->protocol : ((const struct ipv6hdr *)header)->nexthdr;
-}
-
 // The size that it will have on the wire, where merged segments are parted again.
 static __always_inline __u32 size_on_wire(const struct packet *packet, enum family family)
 {

@@ -5,6 +5,7 @@
 // that crowds it out costs nothing.
 #pragma once
 
+#include "clock.h"
 #include "wire.h"
 
 enum udp_limit {
@@ -36,16 +37,33 @@ MAP(BPF_MAP_TYPE_ARRAY, struct udp_flows, 1 << SLOT_BITS) udp_flows SEC(".maps")
 
 static __always_inline __u32 udp_ticks(void)
 {
-	return bpf_ktime_get_coarse_ns() >> UDP_TICK_BITS;
+	return coarse_now() >> UDP_TICK_BITS;
+}
+
+// Another CPU's clock may be a tick ahead.
+static __always_inline __u32 age_in(const struct udp_flows *slot, __u32 place, __u32 now)
+{
+	return now + 1 - slot->seen_at[place];
 }
 
 // Returns UDP_FLOWS_PER_SLOT if the flow has no place, or has ended.
 static __always_inline __u32 place_of_flow(const struct udp_flows *slot, __u32 tag, __u32 now)
 {
 	for (__u32 place = 0; place < UDP_FLOWS_PER_SLOT; place++)
-		if (slot->tags[place] == tag && slot->states[place] && now - slot->seen_at[place] <= UDP_FLOW_TICKS)
+		if (slot->tags[place] == tag && slot->states[place] && age_in(slot, place, now) <= UDP_FLOW_TICKS)
 			return place;
 	return UDP_FLOWS_PER_SLOT;
+}
+
+// Returns where to note a later datagram of a flow that is UDP_FLOW_LASTING, or NULL for any other.
+static __always_inline __u32 *lasting_udp_flow(__u64 hash, __u32 now)
+{
+	struct udp_flows *slot = element(&udp_flows, slot_in(hash));
+	__u32 place = slot ? place_of_flow(slot, hash, now) : UDP_FLOWS_PER_SLOT;
+
+	barrier_var(place); // Or the compiler drops the bound that the verifier needs.
+	return slot && place < UDP_FLOWS_PER_SLOT && slot->states[place] == UDP_FLOW_LASTING ? &slot->seen_at[place]
+											     : NULL;
 }
 
 // The functions below are global, so that the verifier checks each once.
@@ -57,7 +75,7 @@ __noinline int place_to_reuse(const struct udp_flows *slot, __u32 now)
 	__u64 best_age = 0;
 
 	for (__u32 place = 0; slot && place < UDP_FLOWS_PER_SLOT; place++) {
-		__u64 age = now - slot->seen_at[place];
+		__u64 age = age_in(slot, place, now);
 
 		if (slot->states[place] == UDP_FLOW_NONE)
 			return place;

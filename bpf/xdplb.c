@@ -141,6 +141,7 @@ const struct {
 	enum control control;
 	enum priority priority;
 	enum lane_way lane_way;
+	enum transport transport;
 	struct flow_key flow_key;
 	struct flow_entry flow_entry;
 } *exported_enums SEC(".data.enums");

@@ -76,6 +76,15 @@ type bpfCondemnation struct {
 	BackendSequence uint32
 }
 
+type bpfConfirmation struct {
+	_            structs.HostLayout
+	Hash         uint64
+	Acknowledged uint32
+	Tick         uint32
+	Translated   bool
+	_            [7]byte
+}
+
 type bpfControl uint32
 
 const (
@@ -169,6 +178,10 @@ type bpfLane struct {
 	Link      uint8
 	Vip       uint8
 	RowSet    uint32
+	Transport uint8
+	Service   uint8
+	InPlace   bool
+	Reserved  [5]uint8
 	Self      bpfLaneNode
 	Nodes     [128]bpfLaneNode
 }
@@ -275,6 +288,12 @@ const (
 	bpfPriorityPRIORITY_FORWARDED bpfPriority = 1952645120
 	bpfPriorityPRIORITY_UNSTEERED bpfPriority = 1952710656
 )
+
+type bpfReading struct {
+	_           structs.HostLayout
+	Tick        uint64
+	Nanoseconds uint64
+}
 
 type bpfReason uint32
 
@@ -436,6 +455,13 @@ type bpfTable struct {
 	_              [4]byte
 }
 
+type bpfTransport uint32
+
+const (
+	bpfTransportTCP bpfTransport = 0
+	bpfTransportUDP bpfTransport = 1
+)
+
 type bpfTunnelEnd struct {
 	_        structs.HostLayout
 	Address  bpfAddress
@@ -501,7 +527,9 @@ const (
 	bpfMapActiveTable      = "active_table"
 	bpfMapBackends         = "backends"
 	bpfMapBfd              = "bfd"
+	bpfMapClockReadings    = "clock_readings"
 	bpfMapCondemned        = "condemned"
+	bpfMapConfirmed        = "confirmed"
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
 	bpfMapFragmentPorts    = "fragment_ports"
@@ -609,7 +637,9 @@ type bpfMapSpecs struct {
 	ActiveTable   *ebpf.MapSpec `ebpf:"active_table"`
 	Backends      *ebpf.MapSpec `ebpf:"backends"`
 	Bfd           *ebpf.MapSpec `ebpf:"bfd"`
+	ClockReadings *ebpf.MapSpec `ebpf:"clock_readings"`
 	Condemned     *ebpf.MapSpec `ebpf:"condemned"`
+	Confirmed     *ebpf.MapSpec `ebpf:"confirmed"`
 	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	FragmentPorts *ebpf.MapSpec `ebpf:"fragment_ports"`
@@ -671,7 +701,9 @@ type bpfMaps struct {
 	ActiveTable   *ebpf.Map `ebpf:"active_table"`
 	Backends      *ebpf.Map `ebpf:"backends"`
 	Bfd           *ebpf.Map `ebpf:"bfd"`
+	ClockReadings *ebpf.Map `ebpf:"clock_readings"`
 	Condemned     *ebpf.Map `ebpf:"condemned"`
+	Confirmed     *ebpf.Map `ebpf:"confirmed"`
 	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	FragmentPorts *ebpf.Map `ebpf:"fragment_ports"`
@@ -704,7 +736,9 @@ func (m *bpfMaps) Close() error {
 		m.ActiveTable,
 		m.Backends,
 		m.Bfd,
+		m.ClockReadings,
 		m.Condemned,
+		m.Confirmed,
 		m.EchoReplies,
 		m.Flows,
 		m.FragmentPorts,

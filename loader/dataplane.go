@@ -117,6 +117,8 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapActiveTable:   &m.ActiveTable,
 		bpfMapBackends:      &m.Backends,
 		bpfMapBfd:           &m.Bfd,
+		bpfMapClockReadings: &m.ClockReadings,
+		bpfMapConfirmed:     &m.Confirmed,
 		bpfMapCondemned:     &m.Condemned,
 		bpfMapEchoReplies:   &m.EchoReplies,
 		bpfMapFlows:         &m.Flows,

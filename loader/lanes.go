@@ -1,34 +1,41 @@
 package loader
 
-import "github.com/xdplb/xdplb/loader/table"
+import (
+	"slices"
 
-// encodeLanes fills in the lanes, from which bpf/shortcut.h forwards. They only repeat the rest of
+	"github.com/xdplb/xdplb/loader/table"
+)
+
+// encodeLanes fills in the lanes, by which the shortcuts go. They only repeat the rest of
 // the table, so that must be complete.
 func (l layout) encodeLanes(raw *bpfTable) (err error) {
 	hashes := map[int]uint64{}
 	for i, id := range l.services {
-		if !id.IsValid() || id.IsUDP() {
+		if !id.IsValid() {
 			continue
 		}
 		dialled := id.AddrPort()
 		lane, service := &raw.Lanes[i], &raw.Services[i]
-		lane.Vip = uint8(serviceKey(service.Key).vip())
+		lane.Service, lane.Vip = uint8(i), uint8(serviceKey(service.Key).vip())
 		vip := &raw.Vips[lane.Vip]
 		lane.VipPrefix, lane.VipFold = addressPrefix(dialled.Addr()), foldAddress(dialled.Addr())
 		lane.Port, lane.Link, lane.RowSet = swapPort(dialled.Port()), vip.Link, service.RowSet
-		hashes[i] = lane.VipFold*hashFold + uint64(lane.Port)
+		lane.InPlace = !service.Steered && !service.Redirected
+		if id.IsUDP() {
+			lane.Transport = uint8(bpfTransportUDP)
+		}
+		hashes[i] = lane.VipFold*hashFold + (uint64(lane.Transport)<<16 | uint64(lane.Port))
 
-		// A lane without nodes leaves its packets to the full path, where those under NAT find their flows.
-		if vip.Link == noLink || service.Translating || service.LocalFirst {
+		// Packets under NAT find their flows on the full path.
+		if vip.Link == noLink || service.Translating {
+			lane.Link = noLink
 			continue
 		}
-		lane.Self = newLaneNode(bpfStation{Mac: raw.Links[vip.Link].Mac}, 0)
+		lane.Self = newLaneNode(bpfStation{Mac: raw.Links[vip.Link].Mac}, false, false)
+		opening, later := laneRoles(id, service, vip)
 		for node, roles := range service.Roles {
-			if service.Passing {
-				roles &^= uint8(table.Ready)
-			}
 			if node != int(raw.Self) {
-				lane.Nodes[node] = newLaneNode(vip.Stations[node], table.Roles(roles))
+				lane.Nodes[node] = newLaneNode(vip.Stations[node], table.Roles(roles)&opening != 0, table.Roles(roles)&later != 0)
 			}
 		}
 	}
@@ -36,10 +43,25 @@ func (l layout) encodeLanes(raw *bpfTable) (err error) {
 	return err
 }
 
-func newLaneNode(at bpfStation, roles table.Roles) bpfLaneNode {
-	wayFor := func(role table.Roles) bpfLaneWay {
+// laneRoles returns the role that opens a node's way for a packet that may be a flow's first, and for a later one.
+func laneRoles(id table.ServiceID, service *bpfService, vip *bpfVip) (opening, later table.Roles) {
+	isSought := func(roles uint8) bool { return table.Roles(roles)&table.Sought != 0 }
+	switch {
+	case service.LocalFirst, id.IsUDP() && (vip.LeastTunnelMtu != 0 || slices.ContainsFunc(service.Roles[:], isSought)):
+		return 0, 0
+	case id.IsUDP():
+		return table.Taker, 0
+	case service.Passing:
+		return 0, table.Live
+	default:
+		return table.Ready, table.Live
+	}
+}
+
+func newLaneNode(at bpfStation, ready, live bool) bpfLaneNode {
+	way := func(open bool) bpfLaneWay {
 		switch {
-		case roles&role == 0:
+		case !open:
 			return bpfLaneWayLANE_CLOSED
 		case at.TunnelMtu == 0:
 			return bpfLaneWayLANE_BARE
@@ -51,7 +73,7 @@ func newLaneNode(at bpfStation, roles table.Roles) bpfLaneNode {
 	return bpfLaneNode{
 		MacHead: uint32(mac.Word[0]) | uint32(mac.Word[1])<<16,
 		MacTail: mac.Word[2],
-		Ready:   uint8(wayFor(table.Ready)),
-		Live:    uint8(wayFor(table.Live)),
+		Ready:   uint8(way(ready)),
+		Live:    uint8(way(live)),
 	}
 }

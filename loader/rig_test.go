@@ -139,6 +139,11 @@ func everywhere(t *testing.T, test func(*testing.T, *rig)) {
 	}
 }
 
+// An skbContext is a struct __sk_buff.
+type skbContext [48]uint32
+
+func (c *skbContext) priority() bpfPriority { return bpfPriority(c[8]) }
+
 func (r *rig) run(frame []byte) (verdict, []byte, error) {
 	options := ebpf.RunOptions{Data: frame, DataOut: make([]byte, len(frame)+256)}
 	code, err := r.program.Run(&options)

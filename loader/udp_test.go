@@ -215,12 +215,11 @@ func TestDatagramsForAnotherTargetAreMarkedForDNAT(t *testing.T) {
 
 			for _, piece := range []fragment{whole, firstFragment, laterFragment} {
 				for port, want := range map[uint16]bpfPriority{plain.Port: 0, steered.Port: bpfPriorityPRIORITY_STEERED} {
-					const priorityAt = 8
-					var skb [48]uint32 // struct __sk_buff
+					var skb skbContext
 					p := r.segment(20000, port).asUDP().as(piece)
 					p.seq = uint32(port)
 					must(r.program.Run(&ebpf.RunOptions{Data: p.bytes(), ContextOut: &skb}))
-					equal(t, fmt.Sprint("the priority of piece ", piece, " under ", name), bpfPriority(skb[priorityAt]), want)
+					equal(t, fmt.Sprint("the priority of piece ", piece, " under ", name), skb.priority(), want)
 				}
 			}
 		}

@@ -80,6 +80,10 @@ var oldestOnly = []suite{
 			"TestTheTunnelCarriesEitherFamilyOverEither/tc_offloads_over_IPv4",
 		},
 	},
+	{
+		directory: "bench",
+		tests:     []string{"TestEachPathTakesItsUsualInstructions"},
+	},
 }
 
 var fullCut = []suite{

@@ -15,8 +15,8 @@ import (
 
 type bpfStream struct {
 	_        structs.HostLayout
-	Words    [10]uint64
-	Varied   [10]uint64
+	Words    [11]uint64
+	Varied   [11]uint64
 	Stride   uint64
 	Ethernet struct {
 		_           structs.HostLayout

@@ -39,8 +39,19 @@ type Stream struct {
 	// InOrder counts through the last three bytes of an IPv4 source address instead, the first of them
 	// fastest, so that a lap can visit every flow.
 	InOrder bool
-	// VariedFurther goes on from Varied, in a frame that reaches its end.
-	VariedFurther [restoredIfLong - Restored]byte
+	// variedFurther goes on from Varied, in a frame that reaches its end.
+	variedFurther [restoredIfLong - Restored]byte
+}
+
+// VaryWord scrambles four bytes in each run, which may lie beyond Varied.
+func (s *Stream) VaryWord(offset int) {
+	for at := offset; at < offset+4; at++ {
+		if at < Restored {
+			s.Varied[at] = 0xff
+		} else {
+			s.variedFurther[at-Restored] = 0xff
+		}
+	}
 }
 
 // A Verdict is what an XDP program returns.
@@ -157,7 +168,7 @@ func (s *Stopwatch) prepare(program *ebpf.Program, stream Stream) error {
 	if err := errors.Join(
 		decode(stream.Frame, &raw.Ethernet),
 		decode(slices.Concat(stream.Frame[ethernetSize:], make([]byte, restoredIfLong)), &raw.Words),
-		decode(slices.Concat(stream.Varied[ethernetSize:], stream.VariedFurther[:]), &raw.Varied),
+		decode(slices.Concat(stream.Varied[ethernetSize:], stream.variedFurther[:]), &raw.Varied),
 	); err != nil {
 		return err
 	}
