@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	forwardRounds = 100
+	forwardRounds = 40
 	// A lap is short, so that it and its baseline meet the same noise, but has more SYNs than Katran
 	// remembers in a second.
 	forwardRuns = 1 << 18
@@ -65,7 +65,7 @@ func withForwardRig(use func(*forwardRig) error) error {
 		if err != nil {
 			return err
 		}
-		host, err := network.AddHost(lab.HostConfig{Name: "forwarder"})
+		host, err := network.AddHost(lab.HostConfig{Name: "forwarder", Profile: lab.KubernetesNode})
 		if err != nil {
 			return err
 		}

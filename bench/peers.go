@@ -76,7 +76,9 @@ func startPairs(ctx context.Context, c *closers, tuning pairTuning) (client *lab
 	}
 	var servers strings.Builder
 	for range 3 {
-		node, err := cluster.AddNode(cluster.NextHost())
+		host := cluster.NextHost()
+		host.Profile = lab.NodeWithoutFirewall // The lab's has no rule for VRRP.
+		node, err := cluster.AddNode(host)
 		if err == nil {
 			_, err = workload.StartBackend(node.Host, workload.BackendConfig{})
 		}
@@ -151,7 +153,7 @@ func newCluster(c *closers, binary, settings string) (*fleet.Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fleet.NewBare(network, binary, settings)
+	return fleet.New(network, binary, settings)
 }
 
 // startMasters provides three settled masters in native XDP.

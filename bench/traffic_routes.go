@@ -80,7 +80,13 @@ func (k routeKind) build(ctx context.Context, c *closers, withBulk bool) (*route
 	add := func(name, address string) (*lab.Host, error) {
 		nic := lan.NIC(address)
 		nic.DefaultOffloads = true
-		return network.AddHost(lab.HostConfig{Name: name, NICs: []lab.NICConfig{nic}})
+		host, err := network.AddHost(lab.HostConfig{Name: name, NICs: []lab.NICConfig{nic}, Profile: lab.KubernetesNode})
+		if err != nil {
+			return nil, err
+		}
+		return host, errors.Join(
+			host.OpenPorts(lab.TCP, bulkPort, httpPort, echoPort, config.GossipPort),
+			host.OpenPorts(lab.UDP, config.GossipPort, config.EchoPort))
 	}
 	client, err1 := add("client", "10.0.0.100/24")
 	balancer, err2 := add("balancer", "10.0.0.11/24")

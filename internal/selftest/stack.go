@@ -149,7 +149,7 @@ func opening(probe plan.Probe, id netfilter.TestID) []byte {
 	return segmentOf(probe, frame.SYN, id.Acknowledgement()-1)
 }
 
-// segmentOf has a try's TTL, which keeps it off the dataplane's shortcut.
+// segmentOf has a try's TTL, so that the dataplane sends it to no other node.
 func segmentOf(probe plan.Probe, flags frame.TCPFlags, sequence uint32) []byte {
 	return frame.NumberedTCP(netip.AddrPortFrom(probe.From, loader.SelfTestPort), probe.To.AddrPort(), flags, frame.FirstTry, sequence)
 }
