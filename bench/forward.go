@@ -76,7 +76,8 @@ func withForwardRig(use func(*forwardRig) error) error {
 		c.add(watch.Close)
 
 		return host.Do(func() error {
-			if err := openForwardSockets(c); err != nil {
+			// A program leaves notes for the next in the maps of its CPU.
+			if err := errors.Join(openForwardSockets(c), lab.StayOnOneCPU()); err != nil {
 				return err
 			}
 			return use(&forwardRig{watch, c})

@@ -33,6 +33,7 @@ const (
 	udpOwner            report.Measure = "owner takes a UDP try"
 	steeredOwner        report.Measure = "owner takes a try for a target port"
 	translatedOwner     report.Measure = "the same, translated by netfilter"
+	ownSegment          report.Measure = "holder keeps a segment of its own"
 	ownerBurst          report.Measure = "owner takes a try of a burst"
 	unwrappingBurst     report.Measure = "owner unwraps and takes one of a burst"
 	behindXDP           report.Measure = "tc behind XDP, on the owner"
@@ -158,6 +159,10 @@ func (r *forwardRig) ownerCases() (cases []forwardCase, err error) {
 		owner, ownerErr := r.loadXdplb(view)
 		if err := errors.Join(holderErr, ownerErr); err != nil {
 			return nil, err
+		}
+		if view.variety {
+			own := forwardFlow.with(func(s *forwardSegment) { s.atOwner = true })
+			cases = append(cases, forwardCase{ownSegment, owner.xdp, own, pass, []loader.Reason{countedTry, delivered}, nil})
 		}
 		for _, f := range flows {
 			cases = append(cases, forwardCase{f.xdp, owner.xdp, f.segment, pass, f.counted, []*subject{holder.xdp}})

@@ -75,7 +75,7 @@ func (v forwardView) table(link table.Ifindex) table.Table {
 	}
 	if target := netip.AddrPortFrom(v.vip, forwardPort); v.variety {
 		vip.Services = append(vip.Services,
-			table.Service{Port: forwardPort, Protocol: table.UDP, Target: target, Backends: takers[1:]},
+			table.Service{Port: forwardPort, Protocol: table.UDP, Target: netip.AddrPortFrom(forwardHost(self), forwardPort), Backends: takers[1:]},
 			table.Service{Port: steeredPort, Target: target, Backends: backends[1:]},
 			table.Service{Port: translatedPort, Target: target, Backends: backends[1:]})
 	}
@@ -90,6 +90,8 @@ type forwardSegment struct {
 	from, to netip.AddrPort
 	syn, ack bool
 	udp      bool
+	// atOwner sends it to the second node instead.
+	atOwner bool
 	// burst has every segment acknowledge the same byte, as an upload's do, which spares the owner its lookup.
 	burst bool
 
@@ -122,6 +124,9 @@ type networkLayer interface {
 func (s forwardSegment) stream() (stream stopwatch.Stream) {
 	from, to := s.from.Addr().AsSlice(), s.to.Addr().AsSlice()
 	ethernet := &layers.Ethernet{SrcMAC: s.sender[:], DstMAC: forwardSelf[:], EthernetType: layers.EthernetTypeIPv4}
+	if owner := forwardMAC(2); s.atOwner {
+		ethernet.DstMAC = owner[:]
+	}
 	protocol := layers.IPProtocolTCP
 	var transport transportLayer = &layers.TCP{
 		SrcPort: layers.TCPPort(s.from.Port()), DstPort: layers.TCPPort(s.to.Port()), SYN: s.syn, ACK: s.ack, Ack: 1, Window: 1024,

@@ -49,6 +49,7 @@ var forwardingTable = report.Table{
 		ownRow(natReply, timesKatran(oneFlow, 2)),
 		ownRow(hintedFlow),
 		ownRow(udpFlow),
+		ownRow(ownSegment),
 		ownRow(walkOn),
 		ownRow(backendMiss),
 		ownRow(ownerLookup),

@@ -11,7 +11,7 @@ struct reading {
 
 MAP(BPF_MAP_TYPE_PERCPU_ARRAY, struct reading, 1) clock_readings SEC(".maps");
 
-// It may be two ticks behind, and one behind another CPU's.
+// It may be a tick behind. The kernel's coarse clock would not do: after a sleep that catches up later than the count.
 static __always_inline __u64 coarse_now(void)
 {
 	struct reading *latest = element(&clock_readings, 0);
@@ -20,6 +20,6 @@ static __always_inline __u64 coarse_now(void)
 	if (!latest)
 		return 0;
 	if (latest->tick != tick)
-		*latest = (struct reading){tick, bpf_ktime_get_coarse_ns()};
+		*latest = (struct reading){tick, bpf_ktime_get_ns()};
 	return latest->nanoseconds;
 }

@@ -207,7 +207,7 @@ static __always_inline int follow_xdp(struct __sk_buff *skb)
 {
 	const struct packet packet = packet_from_skb(skb);
 
-	if (needs_no_tc(&packet))
+	if (steer_by_lane(&packet))
 		return TC_ACT_UNSPEC;
 
 	enum verdict verdict = steer_skb(skb);

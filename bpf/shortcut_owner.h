@@ -45,14 +45,14 @@ static __always_inline enum verdict take_lasting(const struct packet *packet, co
 	const __u32 self = packet->table->self % MAX_NODES;
 	const __u64 hash = hash_of(flow);
 
-	if (!set || !lane->in_place || node_at(set->rows[slot_in(hash)], 0) != self ||
+	if (!set || service->redirected || node_at(set->rows[slot_in(hash)], 0) != self ||
 	    !(service->roles[self] & ROLE_TAKER))
 		return UNDECIDED;
 
 	const __u32 now = udp_ticks();
-	__u32 *seen_at = lasting_udp_flow(hash, now);
+	__u32 *seen_at = lasting_udp_flow(hash, lane->service, now);
 	if (!seen_at || !has_listener(packet->context, flow->family, UDP, service))
 		return UNDECIDED;
 	*seen_at = now;
-	return counted(PASS, REASON_DELIVERED);
+	return counted(DELIVER, REASON_DELIVERED);
 }

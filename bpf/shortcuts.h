@@ -2,6 +2,7 @@
 // Sorts the plain packets that to_first_choice has left to the other fast paths.
 #pragma once
 
+#include "priority.h"
 #include "shortcut.h"
 #include "shortcut_owner.h"
 
@@ -40,15 +41,20 @@ static __always_inline enum verdict other_shortcuts(const struct packet *packet)
 	return packet->table ? BY_FAMILY(other_shortcuts_over, packet, UNDECIDED) : UNDECIDED;
 }
 
-static __always_inline bool needs_no_tc_over(const struct packet *packet, enum family family)
+static __always_inline bool steer_by_lane_over(const struct packet *packet, enum family family)
 {
 	struct datagram datagram;
 	struct flow flow;
 
 	if (parse_plain(packet, family, UDP, &datagram, &flow)) {
 		const struct lane *lane = lane_of(packet, &flow);
+		struct __sk_buff *skb = packet->context;
 
-		return lane ? lane->in_place : flow.port != bpf_htons(CONTROL_PORT);
+		if (lane && !is_in_lane(packet, lane))
+			return false;
+		if (lane && needs_steering(service_of(packet->table, lane)))
+			skb->priority = PRIORITY_STEERED;
+		return flow.port != bpf_htons(CONTROL_PORT);
 	}
 	if (!parse_plain(packet, family, TCP, &datagram, &flow))
 		return false;
@@ -62,8 +68,8 @@ static __always_inline bool needs_no_tc_over(const struct packet *packet, enum f
 	return entry && is_confirmable(flow.tcp) && was_confirmed(entry, hash, flow.tcp);
 }
 
-// Whether it is plain that follow_xdp would do nothing to a frame.
-static __always_inline bool needs_no_tc(const struct packet *packet)
+// Does for a plain packet what follow_xdp would, and reports whether that is all.
+static __always_inline bool steer_by_lane(const struct packet *packet)
 {
-	return !packet->table || BY_FAMILY(needs_no_tc_over, packet, false);
+	return !packet->table || BY_FAMILY(steer_by_lane_over, packet, false);
 }

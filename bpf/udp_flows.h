@@ -56,14 +56,16 @@ static __always_inline __u32 place_of_flow(const struct udp_flows *slot, __u32 t
 }
 
 // Returns where to note a later datagram of a flow that is UDP_FLOW_LASTING, or NULL for any other.
-static __always_inline __u32 *lasting_udp_flow(__u64 hash, __u32 now)
+static __always_inline __u32 *lasting_udp_flow(__u64 hash, __u32 service_index, __u32 now)
 {
 	struct udp_flows *slot = element(&udp_flows, slot_in(hash));
 	__u32 place = slot ? place_of_flow(slot, hash, now) : UDP_FLOWS_PER_SLOT;
 
 	barrier_var(place); // Or the compiler drops the bound that the verifier needs.
-	return slot && place < UDP_FLOWS_PER_SLOT && slot->states[place] == UDP_FLOW_LASTING ? &slot->seen_at[place]
-											     : NULL;
+	if (!slot || place >= UDP_FLOWS_PER_SLOT)
+		return NULL;
+	return slot->states[place] == UDP_FLOW_LASTING && slot->services[place] == service_index ? &slot->seen_at[place]
+												 : NULL;
 }
 
 // The functions below are global, so that the verifier checks each once.

@@ -2,26 +2,12 @@ package loader
 
 import (
 	"net"
-	"runtime"
 	"testing"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
-)
 
-// stayOnOneCPU has the test meet what its own frames have left in the maps of a CPU. The thread ends with the test.
-func stayOnOneCPU(t *testing.T) {
-	t.Helper()
-	runtime.LockOSThread()
-	var allowed, first unix.CPUSet
-	check(t, unix.SchedGetaffinity(0, &allowed))
-	for cpu := 0; first.Count() == 0; cpu++ {
-		if allowed.IsSet(cpu) {
-			first.Set(cpu)
-		}
-	}
-	check(t, unix.SchedSetaffinity(0, &first))
-}
+	"github.com/xdplb/xdplb/lab"
+)
 
 // connect returns a function that resets the segment's connection at both ends.
 func connect(t *testing.T, listener *net.TCPListener, p packet) (abort func()) {
@@ -38,7 +24,7 @@ func connect(t *testing.T, listener *net.TCPListener, p packet) (abort func()) {
 
 func TestOnlyTheRestOfABurstIsTakenWithoutASocket(t *testing.T) {
 	everywhere(t, func(t *testing.T, r *rig) {
-		stayOnOneCPU(t)
+		check(t, lab.StayOnOneCPU())
 		service := r.service(freshPort(), draining, ready)
 		r.serve(t, service)
 		listener := listen(t, service.Target)
@@ -69,7 +55,7 @@ func TestOnlyTheRestOfABurstIsTakenWithoutASocket(t *testing.T) {
 
 func TestASYNIsSteeredThoughItsPortsWereJustConfirmed(t *testing.T) {
 	for _, f := range families {
-		stayOnOneCPU(t)
+		check(t, lab.StayOnOneCPU())
 		r := newRig(t, bpfProgXdplbXdp, f)
 		service := r.service(freshPort(), ready, ready)
 		try := r.segment(20000, service.Port).sent(hostBackend, hostSelf, markTry)
