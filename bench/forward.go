@@ -51,12 +51,15 @@ type subject struct {
 	name    report.Contender
 	program *ebpf.Program
 	tally   func() (map[loader.Reason]uint64, error)
+	// prepare, if set, comes before each use.
+	prepare func() error
 }
 
 // A forwardRig is the means to time subjects.
 type forwardRig struct {
 	watch   *stopwatch.Stopwatch
 	closers *closers
+	loaded  map[lastingTraits]*loadedDataplane
 }
 
 func withForwardRig(use func(*forwardRig) error) error {
@@ -80,33 +83,20 @@ func withForwardRig(use func(*forwardRig) error) error {
 			if err := errors.Join(openForwardSockets(c), lab.StayOnOneCPU()); err != nil {
 				return err
 			}
-			return use(&forwardRig{watch, c})
+			return use(&forwardRig{watch, c, map[lastingTraits]*loadedDataplane{}})
 		})
 	})
 }
 
-// A machine is the two programs of a node in native XDP.
-type machine struct{ xdp, tc *subject }
-
-func (r *forwardRig) loadXdplb(view forwardView) (machine, error) {
-	dataplane, err := r.closers.newDataplane(view.table(forwardLink))
-	if err != nil {
-		return machine{}, err
-	}
-	tally := func() (map[loader.Reason]uint64, error) {
-		counters, err := dataplane.Counters()
-		for _, backend := range counters.Backends {
-			counters.Reasons[countedTry] += backend.Packets
-			counters.Reasons[countedSYN] += backend.SYNs
-			counters.Reasons[countedMiss] += backend.Misses
+// runOnce takes a frame through a subject.
+func (r *forwardRig) runOnce(s *subject, stream stopwatch.Stream) (frame []byte, err error) {
+	if s.prepare != nil {
+		if err := s.prepare(); err != nil {
+			return nil, err
 		}
-		return counters.Reasons, err
 	}
-	xdp, xdpErr := dataplane.LoadXDP(forwardLink)
-	tc, tcErr := dataplane.LoadBehindXDP(forwardLink)
-	r.closers.add(xdp.Close)
-	r.closers.add(tc.Close)
-	return machine{&subject{xdplb, xdp, tally}, &subject{xdplb, tc, tally}}, errors.Join(xdpErr, tcErr)
+	lap, err := r.watch.Time(s.program, stream, 1)
+	return lap.Frame, err
 }
 
 // round takes one lap of every case, so that a noisy moment is shared by all.
@@ -130,6 +120,9 @@ func (r *forwardRig) round(part *report.Part, cases []forwardCase, runs uint32) 
 // lap returns the nanoseconds of one run, with the real program and with the empty one.
 func (r *forwardRig) lap(c forwardCase, runs uint32) (full, empty float64, err error) {
 	stream, err := r.streamFor(c)
+	if err == nil && c.subject.prepare != nil {
+		err = c.subject.prepare()
+	}
 	if err != nil {
 		return 0, 0, err
 	}
@@ -167,11 +160,10 @@ func (r *forwardRig) streamFor(c forwardCase) (stopwatch.Stream, error) {
 	stream := c.segment.stream()
 	length := len(stream.Frame)
 	for _, earlier := range c.after {
-		lap, err := r.watch.Time(earlier.program, stream, 1)
-		if err != nil {
+		var err error
+		if stream.Frame, err = r.runOnce(earlier, stream); err != nil {
 			return stream, err
 		}
-		stream.Frame = lap.Frame
 	}
 	if growth := len(stream.Frame) - length; c.after != nil && !c.segment.udp {
 		stream.VaryWord(growth + sequenceAt) // Or the tunnel would take it for a replay.

@@ -91,7 +91,7 @@ func (r *forwardRig) holderCases() ([]forwardCase, error) {
 	ipv6, err4 := r.loadXdplb(forwardView{vip: forwardVIP6, services: 1, backends: 3})
 	nat, err5 := r.loadXdplb(forwardView{vip: forwardVIP4, services: 1, backends: 3, nat: true})
 	wrapping, err6 := r.loadXdplb(tunnelView)
-	walking, err7 := r.loadXdplb(variedView) // Its hint would take the others' flow off the shortcut.
+	varied, err7 := r.loadXdplb(variedView)
 	if err := errors.Join(err1, err2, err3, err4, err5, err6, err7); err != nil {
 		return nil, err
 	}
@@ -99,14 +99,17 @@ func (r *forwardRig) holderCases() ([]forwardCase, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A miss counts only from the flow's first choice, which the dataplane is asked for.
-	first, err := r.watch.Time(plain.xdp.program, forwardFlow.stream(), 1)
+	// A miss counts only from the flow's first choice, which the dataplane is asked for. It leaves a hint.
+	displaced := forwardFlow.between(20003, forwardPort)
+	first, err := r.runOnce(plain.xdp, displaced.stream())
 	if err != nil {
 		return nil, err
 	}
-	miss := forwardFlow.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first.Frame) })
-	if _, err := r.watch.Time(walking.xdp.program, miss.stream(), 1); err != nil {
-		return nil, err
+	miss := displaced.with(func(s *forwardSegment) { s.ttl, s.sender = forwardMiss, table.MAC(first) })
+	hinted := *plain.xdp
+	hinted.prepare = func() error {
+		_, err := r.runOnce(plain.xdp, miss.stream())
+		return err
 	}
 
 	sends := func(measure report.Measure, holder machine, segment forwardSegment, counted ...loader.Reason) forwardCase {
@@ -121,14 +124,14 @@ func (r *forwardRig) holderCases() ([]forwardCase, error) {
 		sends(synFlood, plain, floodSegment, countedTry, countedSYN),
 		{measure: notForVIP, subject: plain.xdp, segment: nonVIPSegment, verdict: pass},
 		sends(ipv6Flow, ipv6, ipv6Segment, countedTry),
-		sends(hintedFlow, walking, forwardFlow, countedTry, loader.ReasonHinted),
-		sends(udpFlow, walking, udpDatagram, countedTry),
+		sends(hintedFlow, machine{xdp: &hinted}, displaced, countedTry, loader.ReasonHinted),
+		sends(udpFlow, varied, udpDatagram, countedTry),
 		sends(wrappedFlow, wrapping, forwardFlow, countedTry, "wrapped"),
 		sends(wrappedMillion, wrapping, millionSegment, countedTry, "wrapped"),
 		sends(natRequest, nat, forwardFlow, countedTry),
 		sends(natReply, nat, reply, "nat_returned"),
 		sends(backendMiss, plain, unknownTry, "miss_no_socket"),
-		sends(walkOn, walking, miss, countedMiss, countedTry),
+		sends(walkOn, plain, miss, countedMiss, countedTry),
 	}, nil
 }
 

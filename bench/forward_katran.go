@@ -25,7 +25,7 @@ func (r *forwardRig) katranCases(object, decapObject string) ([]forwardCase, err
 	k := &subject{katran, balancer.Program, func() (map[loader.Reason]uint64, error) {
 		counters, err := balancer.Counters()
 		return map[loader.Reason]uint64{countedTry: counters.Forwarded, countedHash: counters.Hashed}, err
-	}}
+	}, nil}
 	tried := []loader.Reason{countedTry}
 	cases := []forwardCase{
 		{oneFlow, k, forwardFlow, transmit, tried, nil},
@@ -43,7 +43,7 @@ func (r *forwardRig) katranCases(object, decapObject string) ([]forwardCase, err
 		return nil, err
 	}
 	r.closers.add(decap.Close)
-	backend := &subject{katran, decap, func() (map[loader.Reason]uint64, error) { return map[loader.Reason]uint64{}, nil }}
+	backend := &subject{katran, decap, func() (map[loader.Reason]uint64, error) { return map[loader.Reason]uint64{}, nil }, nil}
 	return append(cases, forwardCase{unwrapping, backend, forwardFlow, pass, nil, []*subject{k}}), nil
 }
 
