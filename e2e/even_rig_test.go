@@ -95,11 +95,11 @@ func (c *audience) awaitSize(size int) {
 	})
 }
 
-// awaitCounted waits until a node knows of all of the audience, and of so many Ready backends.
-func (c *audience) awaitCounted(node *fleet.Node, backends int) {
+// awaitCounted waits until a node knows of all of the audience, and that every backend is Ready.
+func (c *audience) awaitCounted(node *fleet.Node) {
 	c.t.Helper()
 	c.awaitView(node, fmt.Sprint("the counts ", c.spread()), func(s admin.Status) bool {
-		return len(s.Loads) > 0 && len(s.Loads[0].Backends) == backends && len(s.Loads[0].Uncounted) == 0 && s.Loads[0].Open() == c.size()
+		return len(s.Loads) > 0 && len(s.Loads[0].Backends) == len(c.Nodes) && len(s.Loads[0].Uncounted) == 0 && s.Loads[0].Open() == c.size()
 	})
 }
 

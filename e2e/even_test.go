@@ -33,7 +33,7 @@ func TestRebalanceClosesTheLeastAndEndsEven(t *testing.T) {
 			others := c.Except(c.holder(fleet.VIP, c.Nodes...))
 			operator, empty := others[0], others[1]
 			clients := c.audienceAvoiding(empty, 150)
-			clients.awaitCounted(operator, 3)
+			clients.awaitCounted(operator)
 			least := max(clients.spread()[operator.Name()], 50) + max(150-clients.spread()[operator.Name()], 50) - 100
 
 			metrics := c.fetchMonitoring(operator, "/metrics")
@@ -47,7 +47,7 @@ func TestRebalanceClosesTheLeastAndEndsEven(t *testing.T) {
 				t.Errorf("want a refusal: %+v", refusal)
 			}
 			labtest.Check(t, empty.Backend.SetReadyz(200))
-			clients.awaitCounted(operator, 3)
+			clients.awaitCounted(operator)
 			if cuts := clients.cutOffAt(); len(cuts) > 0 {
 				t.Fatalf("%d connections were closed unasked", len(cuts))
 			}
@@ -80,7 +80,7 @@ func TestDrainClosesWhatIsLeftOverTime(t *testing.T) {
 			}
 			clients := c.newAudience()
 			clients.add(90)
-			clients.awaitCounted(drained, 3)
+			clients.awaitCounted(drained)
 			least := clients.spread()[drained.Name()]
 
 			began := time.Now()

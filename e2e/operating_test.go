@@ -96,7 +96,7 @@ func TestMaintenanceOutlastsAReboot(t *testing.T) {
 	d.mustRun(master, book.next())
 	d.settle(d.Nodes...)
 	d.awaitServing(d.Nodes...)
-	clients.awaitCounted(master, 3)
+	clients.awaitCounted(master)
 	d.mustRun(master, book.next())
 	clients.awaitSize(60)
 	clients.expectShares(0.2, 1./3, 1./3, 1./3)
