@@ -18,7 +18,7 @@ import (
 
 const (
 	// Restored is how many bytes at the start of a frame are put back before each run.
-	Restored = ethernetSize + 40
+	Restored int = ethernetSize + 40
 	// restoredIfLong takes its place for a frame that has so many.
 	restoredIfLong = ethernetSize + 8*len(bpfStream{}.Words)
 )
