@@ -10,9 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/bench/usage"
 	"github.com/xdplb/xdplb/lab/fleet"
 )
 
@@ -38,82 +37,22 @@ func runFootprint(ctx context.Context, s *session) error {
 				return err
 			}
 			for _, node := range nodes {
-				gauges = append(gauges, gauge{pairGuide, append(withChildren(node.keepalived.PID()), node.haproxy.PID())})
+				gauges = append(gauges, usage.Gauge{Name: pairGuide, PIDs: append(withChildren(node.keepalived.PID()), node.haproxy.PID())})
 			}
 		}
 		s.progress("watching idle masters for %v", s.window(idleWarmUp)+s.window(idleWindow))
 		if err := fleet.Sleep(ctx, s.window(idleWarmUp)); err != nil {
 			return err
 		}
-		return errors.Join(s.watch(ctx, gauges, s.window(idleWindow), idleRSS, idleCPU), fleet.Settled(ctx, cluster.Nodes...))
+		return errors.Join(usage.Watch(ctx, s.Part, gauges, s.window(idleWindow), idleRSS, idleCPU), fleet.Settled(ctx, cluster.Nodes...))
 	})
 }
 
-// A gauge is the processes that one contender has on one node.
-type gauge struct {
-	name report.Contender
-	pids []int
-}
-
-func agentGauges(name report.Contender, nodes []*fleet.Node) (gauges []gauge) {
+func agentGauges(name report.Contender, nodes []*fleet.Node) (gauges []usage.Gauge) {
 	for _, node := range nodes {
-		gauges = append(gauges, gauge{name, []int{node.Agent.PID()}})
+		gauges = append(gauges, usage.Gauge{Name: name, PIDs: []int{node.Agent.PID()}})
 	}
 	return gauges
-}
-
-// watch records each gauge's highest RSS of one look a second, and its mean CPU.
-func (s *session) watch(ctx context.Context, gauges []gauge, window time.Duration, rss, cpu report.Measure) error {
-	first, last, peak := make([]usage, len(gauges)), make([]usage, len(gauges)), make([]int, len(gauges))
-	for i := range int(window/time.Second) + 1 {
-		if err := fleet.Sleep(ctx, time.Duration(min(i, 1))*time.Second); err != nil {
-			return err
-		}
-		for g, gauge := range gauges {
-			now, err := gauge.read()
-			if err != nil {
-				return fmt.Errorf("a process of %s has ended: %w", gauge.name, err)
-			}
-			if i == 0 {
-				first[g] = now
-			}
-			last[g], peak[g] = now, max(peak[g], now.rssBytes)
-		}
-	}
-	for g, gauge := range gauges {
-		s.Record(rss, gauge.name, float64(peak[g])/(1<<20))
-		s.Record(cpu, gauge.name, 100*(last[g].cpu-first[g].cpu).Seconds()/last[g].at.Sub(first[g].at).Seconds())
-	}
-	return nil
-}
-
-type usage struct {
-	at       time.Time
-	rssBytes int
-	cpu      time.Duration
-}
-
-// read uses the processes' CPU clocks, since /proc/PID/stat counts in steps of 10 ms.
-func (g gauge) read() (usage, error) {
-	const schedulerClock = 2 // CPUCLOCK_SCHED, as clock_getcpuclockid(3) encodes it
-	total := usage{at: time.Now()}
-	for _, pid := range g.pids {
-		var cpu unix.Timespec
-		if err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &cpu); err != nil {
-			return total, err
-		}
-		statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
-		var size, resident int
-		if err == nil {
-			_, err = fmt.Sscan(string(statm), &size, &resident)
-		}
-		if err != nil {
-			return total, err
-		}
-		total.rssBytes += resident * os.Getpagesize()
-		total.cpu += time.Duration(cpu.Nano())
-	}
-	return total, nil
 }
 
 func withChildren(parent int) []int {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/bench/usage"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 )
@@ -39,7 +40,7 @@ func runRouted(ctx context.Context, s *session) error {
 		if err := fleet.Sleep(ctx, s.window(idleWarmUp)); err != nil {
 			return err
 		}
-		return s.watch(ctx, agentGauges(frrBFD, cluster.Nodes), s.window(idleWindow), idleRSS, idleCPU)
+		return usage.Watch(ctx, s.Part, agentGauges(frrBFD, cluster.Nodes), s.window(idleWindow), idleRSS, idleCPU)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/bench/usage"
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/loader"
@@ -73,7 +74,7 @@ func (z size) measureAgents(ctx context.Context, c *closers, s *session) error {
 	if err := fleet.Sleep(ctx, s.window(scaleWarmUp)); err != nil {
 		return err
 	}
-	if err := s.watch(ctx, agentGauges(z.name, cluster.Nodes), s.window(scaleWindow), scaleRSS, scaleCPU); err != nil {
+	if err := usage.Watch(ctx, s.Part, agentGauges(z.name, cluster.Nodes), s.window(scaleWindow), scaleRSS, scaleCPU); err != nil {
 		return err
 	}
 	if err := await(ctx, func() error { return z.counted(ctx, cluster) }); err != nil {
