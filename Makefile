@@ -62,3 +62,4 @@ include mk/chaos.mk
 include mk/compat.mk
 include mk/kernels.mk
 include mk/release.mk
+include mk/bench.mk

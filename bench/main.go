@@ -32,12 +32,14 @@ var parts = []part{
 	{"failover", runFailover},
 	{"routed", runRouted},
 	{"footprint", runFootprint},
+	{"kubeadm", runKubeadm},
 	{"scale", runScale},
 	{"shares", runShares},
 }
 
 type options struct {
 	binary, katran, katranDecap, docs string
+	kubeVIP                           string
 	only                              []string
 	quick                             bool
 }
@@ -62,6 +64,7 @@ func parseFlags() (o options) {
 	flag.StringVar(&o.binary, "xdplb", "bin/xdplb", "the `binary` to measure")
 	flag.StringVar(&o.katran, "katran", "", "Katran's compiled balancer `object`")
 	flag.StringVar(&o.katranDecap, "katran-decap", "", "Katran's compiled decapsulation `object`")
+	flag.StringVar(&o.kubeVIP, "kube-vip", "", "kube-vip's `binary`")
 	flag.StringVar(&o.docs, "docs", "", "the `directory` whose performance.md and results to update (default docs, and none with -quick)")
 	flag.BoolVar(&o.quick, "quick", false, "a trial, with too few rounds to rely on")
 	only := flag.String("only", strings.Join(names, ","), "the `parts` to run; the others keep their results, and an empty list only redraws")

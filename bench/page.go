@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/xdplb/xdplb/bench/kubeadm"
 	"github.com/xdplb/xdplb/bench/report"
 )
 
@@ -88,6 +89,7 @@ func blocks(results report.Results) map[string]string {
 		"failover":    failoverTable.Markdown(results),
 		"routed":      routedTable.Markdown(results),
 		"footprint":   footprintTable.Markdown(results),
+		"kubeadm":     kubeadm.Table.Markdown(results),
 		"members":     scaleTable(memberSizes, func(z size) int { return z.members }).Markdown(results),
 		"services":    scaleTable(serviceSizes, func(z size) int { return z.services }).Markdown(results),
 		"connections": scaleTable(connectionSizes, func(z size) int { return z.connections }).Markdown(results),

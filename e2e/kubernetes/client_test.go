@@ -129,14 +129,20 @@ func (c *client) openWatches(t *testing.T, masters []*node) []*watch {
 		if len(watches) == 200 {
 			t.Fatalf("the watches went to %v", count)
 		}
-		body, master, err := c.open(t.Context(), "/api/v1/namespaces/default/configmaps?watch=1&resourceVersion=0&fieldSelector=metadata.name=beacon")
-		labtest.Check(t, err)
-		w := &watch{master: master, ended: make(chan struct{})}
-		go w.read(body)
+		w := c.openWatch(t)
 		watches = append(watches, w)
-		count[master]++
+		count[w.master]++
 	}
 	return watches
+}
+
+func (c *client) openWatch(t *testing.T) *watch {
+	t.Helper()
+	body, master, err := c.open(t.Context(), "/api/v1/namespaces/default/configmaps?watch=1&resourceVersion=0&fieldSelector=metadata.name=beacon")
+	labtest.Check(t, err)
+	w := &watch{master: master, ended: make(chan struct{})}
+	go w.read(body)
+	return w
 }
 
 func (w *watch) read(body io.ReadCloser) {

@@ -45,14 +45,7 @@ func kubernetesVersion(t *testing.T, directory string) string {
 func writeImages(t *testing.T, directory, share string) {
 	t.Helper()
 	kubernetesVersion := kubernetesVersion(t, directory)
-	base := labtest.Must(exec.CommandContext(t.Context(), "tar", "-c", "-C", fetched("base"), ".").Output())(t)
-	pause := labtest.Must(mutate.ConfigFile(empty.Image, &oci.ConfigFile{
-		OS:           "linux",
-		Architecture: runtime.GOARCH,
-		RootFS:       oci.RootFS{Type: "layers"},
-		Config:       oci.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin"}, Entrypoint: []string{"busybox", "sleep", "inf"}},
-	}))(t)
-	pause = withLayer(t, pause, base)
+	pause := baseImage(t)
 
 	for archive, programs := range map[string]map[string]string{
 		nodeImages: {"kube-proxy": kubernetesVersion},
@@ -66,10 +59,23 @@ func writeImages(t *testing.T, directory, share string) {
 		// kubeadm looks for the sandbox image under a tag of its own, which differs between its versions.
 		images := map[name.Tag]oci.Image{tag(t, pauseImage): pause, tag(t, repository+"pause:3.10"): pause, tag(t, repository+"pause:3.10.1"): pause}
 		for program, version := range programs {
-			images[tag(t, repository+program+":"+version)] = withLayer(t, pause, programLayer(t, directory, program))
+			content := labtest.Must(os.ReadFile(filepath.Join(directory, "bin", program)))(t)
+			images[tag(t, repository+program+":"+version)] = withLayer(t, pause, programLayer(t, program, content))
 		}
 		labtest.Check(t, tarball.MultiWriteToFile(filepath.Join(share, archive), images))
 	}
+}
+
+// baseImage returns the sandbox image, on which all others build.
+func baseImage(t *testing.T) oci.Image {
+	base := labtest.Must(exec.CommandContext(t.Context(), "tar", "-c", "-C", fetched("base"), ".").Output())(t)
+	pause := labtest.Must(mutate.ConfigFile(empty.Image, &oci.ConfigFile{
+		OS:           "linux",
+		Architecture: runtime.GOARCH,
+		RootFS:       oci.RootFS{Type: "layers"},
+		Config:       oci.Config{Env: []string{"PATH=/usr/local/bin:/usr/sbin:/usr/bin"}, Entrypoint: []string{"busybox", "sleep", "inf"}},
+	}))(t)
+	return withLayer(t, pause, base)
 }
 
 func tag(t *testing.T, image string) name.Tag { return labtest.Must(name.NewTag(image))(t) }
@@ -78,8 +84,7 @@ func withLayer(t *testing.T, image oci.Image, layer []byte) oci.Image {
 	return labtest.Must(mutate.AppendLayers(image, static.NewLayer(layer, types.DockerUncompressedLayer)))(t)
 }
 
-func programLayer(t *testing.T, directory, program string) []byte {
-	content := labtest.Must(os.ReadFile(filepath.Join(directory, "bin", program)))(t)
+func programLayer(t *testing.T, program string, content []byte) []byte {
 	var layer bytes.Buffer
 	writer := tar.NewWriter(&layer)
 	labtest.Check(t, writer.WriteHeader(&tar.Header{Name: "usr/local/bin/" + program, Mode: 0o755, Size: int64(len(content))}))
