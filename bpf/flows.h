@@ -123,7 +123,7 @@ static __always_inline bool in_gap(const struct nat_ports *ports, __be16 port)
 }
 
 // Deletes the flow that the opening supersedes, and reports whether the opening has taken its port.
-// Like the next two it is a global function, which the verifier checks once instead of at each call.
+// Like the next three it is a global function, which the verifier checks once instead of at each call.
 __noinline int succeed_flow(void)
 {
 	struct opening *opening = element(&openings, 0);
@@ -185,6 +185,24 @@ static __always_inline __be16 random_port(const struct nat_ports *ports)
 	return bpf_htons(ports->first + index + past_gap * ports->gap);
 }
 
+// As a part of open_flow it would need more stack than older kernels allow.
+__noinline int choose_port(void)
+{
+	struct opening *opening = element(&openings, 0);
+
+	if (!opening)
+		return false;
+
+	opening->inherited = false;
+	bool found = succeed_flow();
+	for (int attempt = 0; attempt < PORT_ATTEMPTS && !found; attempt++) {
+		opening->entry.twin.local_port = random_port(&opening->ports);
+		found = vacate_port(attempt);
+	}
+	return found;
+}
+
+// Follows choose_port.
 __noinline int open_flow(void)
 {
 	struct opening *opening = element(&openings, 0);
@@ -194,15 +212,6 @@ __noinline int open_flow(void)
 		return false;
 
 	struct flow_entry *client = &opening->entry;
-	opening->inherited = false;
-	bool found = succeed_flow();
-	for (int attempt = 0; attempt < PORT_ATTEMPTS && !found; attempt++) {
-		client->twin.local_port = random_port(&opening->ports);
-		found = vacate_port(attempt);
-	}
-	if (!found)
-		return false;
-
 	prolong(client);
 	opening->backend_entry = (struct flow_entry){
 		.twin = opening->key,

@@ -40,7 +40,7 @@ static __always_inline enum verdict open_translation(const struct packet *packet
 	entry->node = node;
 	opening->key = key_of(flow);
 	opening->ports = packet->table->nat_ports;
-	return open_flow() ? counted(OPENED, REASON_NAT_OPENED) : counted(DROP, REASON_DROP_NAT_FULL);
+	return choose_port() && open_flow() ? counted(OPENED, REASON_NAT_OPENED) : counted(DROP, REASON_DROP_NAT_FULL);
 }
 
 // Any other segment clears a reset, so that a forged one, which the ends ignore, closes nothing.
