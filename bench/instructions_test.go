@@ -26,7 +26,7 @@ func TestEachPathTakesItsUsualInstructions(t *testing.T) {
 			// Interrupts only add.
 			full, empty := math.Inf(1), math.Inf(1)
 			for range 3 {
-				lapFull, lapEmpty, err := rig.lap(c, 500)
+				lapFull, lapEmpty, err := rig.lap(c, 4000)
 				if err != nil {
 					return err
 				}
