@@ -170,12 +170,13 @@ func (d *Dataplane) pinAllMaps(pins Pins) error {
 }
 
 func (d *Dataplane) pinMaps(directory string) error {
-	for name, field := range d.maps.byName() {
-		path := filepath.Join(directory, name)
-		if _, err := os.Lstat(path); err == nil {
-			continue
-		}
-		if err := pinMap(*field, path); err != nil {
+	present, _ := os.ReadDir(directory) // Pinning reports what is wrong with it.
+	missing := d.maps.byName()
+	for _, entry := range present {
+		delete(missing, entry.Name())
+	}
+	for name, field := range missing {
+		if err := pinMap(*field, filepath.Join(directory, name)); err != nil {
 			return err
 		}
 	}

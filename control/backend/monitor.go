@@ -14,6 +14,7 @@ import (
 	"github.com/xdplb/xdplb/control/health"
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/control/sockets"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
@@ -83,8 +84,6 @@ func newMonitor(kernel kernel, onLatency func(time.Duration)) *Monitor {
 func (m *Monitor) Run(ctx context.Context) error {
 	defer m.checks.Close()
 	defer m.kernel.Close()
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
 
 	// Nothing is swept before it is known which VIPs there are.
 	var targets Targets
@@ -102,7 +101,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 			m.listenersRead = time.Time{}
 		case <-m.checks.Changed():
 			m.listenersRead = time.Time{}
-		case <-ticker.C:
+		case <-pulse.After(pollInterval):
 		}
 	}
 }

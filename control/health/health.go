@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/pulse"
 )
 
 // Checker runs one check against one backend.
@@ -38,8 +39,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	prober := newProber(c.check, c.target)
 	prober.onUnanswered = c.OnUnanswered
 	defer prober.close()
-	ticker := time.NewTicker(c.check.Interval)
-	defer ticker.Stop()
+	due := pulse.After(c.check.Interval)
 
 	verdict := verdict{check: c.check}
 	record := func(seen attempt) {
@@ -53,7 +53,8 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-due:
+			due = pulse.After(c.check.Interval)
 			record(c.timed(ctx, prober))
 		case <-prober.hangups:
 			// A closed connection is the first sign of a crash. Only a refusal counts here, so that a server which

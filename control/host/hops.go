@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/loader/rtnetlink"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -68,7 +69,7 @@ func (f *HopFinder) Run(ctx context.Context) error {
 		case len(next.MACs) < len(wanted) && looks < quickHopLooks:
 			again = time.After(quickHopInterval)
 		default:
-			again = time.After(hopInterval)
+			again = pulse.After(hopInterval)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/control/pulse"
 )
 
 const (
@@ -36,7 +37,7 @@ func Watch(ctx context.Context, changed func(Network, error)) error {
 	for {
 		start := time.Now()
 		changed(ReadNetwork())
-		time.Sleep(min(restFactor*time.Since(start), 50*time.Millisecond))
+		rested := time.Now().Add(min(restFactor*time.Since(start), 50*time.Millisecond))
 
 		select {
 		case <-ctx.Done():
@@ -44,7 +45,12 @@ func Watch(ctx context.Context, changed func(Network, error)) error {
 		case err := <-failed:
 			return fmt.Errorf("watch the network: %w", err)
 		case <-events:
-		case <-time.After(recheckInterval):
+			time.Sleep(time.Until(rested))
+			select { // The next reading covers those that have come meanwhile.
+			case <-events:
+			default:
+			}
+		case <-pulse.After(recheckInterval):
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/internal/kernel"
 	"github.com/xdplb/xdplb/loader"
 )
@@ -35,6 +36,8 @@ type Keeper struct {
 	conn    *connection // nil after an error, which may leave answers unread
 	written []chain
 	known   bool // written is what the kernel was last given
+	// inspected is the generation of the host's rules in which written was last found intact, or zero.
+	inspected uint32
 	// withNAT only grows, because the connections that were translated need a NAT chain for as long as they last.
 	withNAT []*family
 }
@@ -64,7 +67,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 
 		err := k.reconcile(vips)
 		k.problem.Store(new(k.consequence(vips, err)))
-		again = time.After(inspectionInterval)
+		again = pulse.After(inspectionInterval)
 		if err != nil && failing {
 			again = time.After(retryInterval)
 		} else if err != nil {
@@ -92,10 +95,10 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 
 	chains := chainsFor(vips, translated)
 	unchanged := k.known && reflect.DeepEqual(chains, k.written)
-	if unchanged && k.conn.isIntact(chains) {
+	if unchanged && k.isIntact() {
 		return nil
 	}
-	k.known = false
+	k.known, k.inspected = false, 0
 	if err := k.conn.write(chains); err != nil {
 		return err
 	}
@@ -107,6 +110,16 @@ func (k *Keeper) reconcile(vips []VIP) (err error) {
 		k.log.Warn("UDP flows from before the present rules may go unanswered until they have been idle for two minutes", zap.Error(err))
 	}
 	return nil
+}
+
+// isIntact reads the table only if some rule on the host has changed.
+func (k *Keeper) isIntact() bool {
+	generation := k.conn.generation()
+	intact := generation != 0 && generation == k.inspected || k.conn.isIntact(k.written)
+	if intact {
+		k.inspected = generation
+	}
+	return intact
 }
 
 func (k *Keeper) lookForNAT(vips []VIP) error {

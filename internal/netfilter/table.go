@@ -1,6 +1,7 @@
 package netfilter
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/userdata"
 	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // A connection to nftables lasts, because closing one can wait for the kernel's other work on rules.
@@ -76,6 +78,25 @@ func (c *connection) isIntact(chains []chain) bool {
 		}
 	}
 	return true
+}
+
+// generation returns a number that rises with every change to the host's rules, or zero if it is unknown.
+func (c *connection) generation() uint32 {
+	const headerSize = 4 // struct nfgenmsg
+	answers, err := c.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request},
+		Data:   make([]byte, headerSize),
+	})
+	if err != nil || len(answers) != 1 || len(answers[0].Data) < headerSize {
+		return 0
+	}
+	attributes, _ := netlink.UnmarshalAttributes(answers[0].Data[headerSize:]) // Malformed ones name no generation.
+	for _, attribute := range attributes {
+		if attribute.Type == unix.NFTA_GEN_ID && len(attribute.Data) == 4 {
+			return binary.BigEndian.Uint32(attribute.Data)
+		}
+	}
+	return 0
 }
 
 // Remove deletes xdplb's tables. It is no error if there are none, or if the kernel has no nftables.

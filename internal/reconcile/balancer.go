@@ -15,6 +15,7 @@ import (
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/internal/balance"
 	"github.com/xdplb/xdplb/loader/table"
@@ -90,7 +91,7 @@ func (b *Balancer) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-b.wake:
-		case <-time.After(pause):
+		case <-pulse.After(pause):
 		}
 	}
 }

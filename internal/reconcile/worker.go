@@ -11,6 +11,7 @@ import (
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/printable"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/internal/agent"
 )
 
@@ -110,7 +111,7 @@ func (w *worker[Want]) attempt() time.Duration {
 	w.applied, w.err = wanted, err
 	if err == nil {
 		w.failures = 0
-		return w.interval
+		return pulse.Align(w.interval)
 	}
 	w.failures++
 	return Backoff(w.failures, firstRetry, slowestRetry)

@@ -15,6 +15,7 @@ import (
 	"github.com/xdplb/xdplb/control/host"
 	"github.com/xdplb/xdplb/control/mailbox"
 	"github.com/xdplb/xdplb/control/plan"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
@@ -90,7 +91,7 @@ func (t *Tester) Run(ctx context.Context) error {
 		}
 
 		results, err := t.look(ctx, time.Now(), targets)
-		again = time.After(lookInterval)
+		again = pulse.After(lookInterval)
 		switch {
 		case len(targets.Tests) == 0:
 			again = nil

@@ -25,8 +25,8 @@ import (
 const (
 	// A node that is about to join asks so often, and so far apart, whether a member has its address or MAC.
 	duplicateQuestions, duplicateQuestionGap = 3, 40 * time.Millisecond
-	// One that has joined asks at this interval.
-	duplicateQuestionInterval = time.Second
+	// One that has joined asks with the first State after this interval, and so about once a second.
+	duplicateQuestionInterval = 850 * time.Millisecond
 )
 
 // Members is the agent.Members of a real cluster. It finds the others, by their beacons and from the config's

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/pulse"
 	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/internal/reconcile"
 )
@@ -83,8 +84,7 @@ func (s *Settings) stamps() (stamps [3]stamp) {
 
 // Run watches until ctx ends.
 func (s *Settings) Run(ctx context.Context) error {
-	ticker := time.NewTicker(filePollInterval)
-	defer ticker.Stop()
+	poll := pulse.After(filePollInterval)
 
 	// The zero stamps cause one read, which catches a change made while the agent was starting.
 	var read, previous [3]stamp
@@ -95,7 +95,8 @@ func (s *Settings) Run(ctx context.Context) error {
 		case <-s.signals:
 			s.reload(true)
 			continue
-		case <-ticker.C:
+		case <-poll:
+			poll = pulse.After(filePollInterval)
 		}
 
 		current := s.stamps()
