@@ -4,6 +4,7 @@
 #pragma once
 
 #include "bfd.h"
+#include "heartbeat.h"
 #include "parse.h"
 
 // Every change leaves the checksum as it is, because under tc it may or may not be finished yet.
@@ -15,6 +16,9 @@ static __always_inline enum verdict answer_echo(const struct packet *packet, con
 
 	if (!self || !current || mac_is_multicast(&packet->ethernet->source))
 		return counted(DROP, REASON_ECHO_REJECTED);
+
+	if (echo->instance)
+		note_heartbeat(bpf_be64_to_cpu(echo->instance), echo->agent_present);
 
 	const __u16 sum_before = checksum_fold(checksum_add(0, echo, sizeof(*echo)));
 	echo->header.kind = CONTROL_ECHO_REPLY;

@@ -77,6 +77,7 @@ struct control_header {
 } __attribute__((packed));
 
 // The sender chooses probe, token and sent_at. The answering dataplane fills in the rest.
+// In a heartbeat the sender gives its own instance, and agent_present says whether it is calm.
 struct echo {
 	struct control_header header;
 	__u8 agent_present;

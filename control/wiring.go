@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/xdplb/xdplb/control/announce"
 	"github.com/xdplb/xdplb/control/cluster"
 	"github.com/xdplb/xdplb/control/frame"
@@ -30,6 +32,7 @@ import (
 type wiring struct {
 	prober      agent.Prober
 	members     agent.Members
+	watchdog    agent.Watchdog
 	advertisers []agent.Advertiser
 	parts       []part
 	// admit puts changed settings in force, or changes nothing.
@@ -49,7 +52,7 @@ func (n *node) start(w wiring) (*agent.Agent, []part, error) {
 		n.hook,
 		n.admin,
 	})
-	touched := agent.Parts{Kernel: n.Tables, Prober: w.prober, Members: w.members, Advertisers: w.advertisers, Journal: n.Journal}
+	touched := agent.Parts{Kernel: n.Tables, Prober: w.prober, Members: w.members, Watchdog: w.watchdog, Advertisers: w.advertisers, Journal: n.Journal}
 	for _, p := range parts {
 		touched.Followers = append(touched.Followers, p)
 	}
@@ -140,8 +143,9 @@ func wireMember(n *node) (wiring, error) {
 	n.admin.server.Balancer = balancer
 
 	return wiring{
-		prober:  liveness.NewProber(n.Tables.Dataplane, sender),
-		members: members,
+		prober:   liveness.NewProber(n.Tables.Dataplane, sender),
+		members:  members,
+		watchdog: n.newWatchdog(),
 		advertisers: []agent.Advertiser{
 			advertise.NewNeighbours(func(link table.Link, vip netip.Addr) error { return announce.Claim(sender, link, vip) }),
 		},
@@ -168,6 +172,17 @@ func wireMember(n *node) (wiring, error) {
 		},
 		admit: func(next *agent.Settings) error { return admitToMember(next, sites, attachments, members) },
 	}, nil
+}
+
+// newWatchdog returns nil where the kernel refuses one.
+func (n *node) newWatchdog() agent.Watchdog {
+	watchdog, err := n.Tables.NewWatchdog()
+	if err != nil {
+		n.Log.Info("this kernel gives no watchdog, so as a standby the agent uses more CPU, and takes over a little later", zap.Error(err))
+		return nil
+	}
+	n.closers = append(n.closers, watchdog)
+	return watchdog
 }
 
 func admitToMember(next *agent.Settings, sites *source.Sites, attachments *reconcile.Attachments, members *source.Members) error {

@@ -140,6 +140,14 @@ type bpfFlowKey struct {
 	LocalPort  uint16
 }
 
+type bpfHeartbeat struct {
+	_        structs.HostLayout
+	Instance uint64
+	HeardAt  uint64
+	Calm     uint8
+	Reserved [7]uint8
+}
+
 type bpfHeir struct {
 	_          structs.HostLayout
 	HeardAt    uint64
@@ -505,6 +513,7 @@ const (
 	bpfMapEchoReplies      = "echo_replies"
 	bpfMapFlows            = "flows"
 	bpfMapFragmentPorts    = "fragment_ports"
+	bpfMapHeartbeat        = "heartbeat"
 	bpfMapHeirs            = "heirs"
 	bpfMapHints            = "hints"
 	bpfMapIdentity         = "identity"
@@ -613,6 +622,7 @@ type bpfMapSpecs struct {
 	EchoReplies   *ebpf.MapSpec `ebpf:"echo_replies"`
 	Flows         *ebpf.MapSpec `ebpf:"flows"`
 	FragmentPorts *ebpf.MapSpec `ebpf:"fragment_ports"`
+	Heartbeat     *ebpf.MapSpec `ebpf:"heartbeat"`
 	Heirs         *ebpf.MapSpec `ebpf:"heirs"`
 	Hints         *ebpf.MapSpec `ebpf:"hints"`
 	Identity      *ebpf.MapSpec `ebpf:"identity"`
@@ -675,6 +685,7 @@ type bpfMaps struct {
 	EchoReplies   *ebpf.Map `ebpf:"echo_replies"`
 	Flows         *ebpf.Map `ebpf:"flows"`
 	FragmentPorts *ebpf.Map `ebpf:"fragment_ports"`
+	Heartbeat     *ebpf.Map `ebpf:"heartbeat"`
 	Heirs         *ebpf.Map `ebpf:"heirs"`
 	Hints         *ebpf.Map `ebpf:"hints"`
 	Identity      *ebpf.Map `ebpf:"identity"`
@@ -708,6 +719,7 @@ func (m *bpfMaps) Close() error {
 		m.EchoReplies,
 		m.Flows,
 		m.FragmentPorts,
+		m.Heartbeat,
 		m.Heirs,
 		m.Hints,
 		m.Identity,

@@ -121,6 +121,7 @@ func (m *bpfMaps) byName() map[string]**ebpf.Map {
 		bpfMapEchoReplies:   &m.EchoReplies,
 		bpfMapFlows:         &m.Flows,
 		bpfMapFragmentPorts: &m.FragmentPorts,
+		bpfMapHeartbeat:     &m.Heartbeat,
 		bpfMapHeirs:         &m.Heirs,
 		bpfMapHints:         &m.Hints,
 		bpfMapIdentity:      &m.Identity,

@@ -9,3 +9,4 @@ package loader
 //go:generate gzip -9 --no-name --keep --force bpf_bpfel.o
 //go:generate go tool bpf2go -target bpfel -tags linux divert ../bpf/divert.c
 //go:generate go tool bpf2go -target bpfel -tags linux -type batch -type address -type endpoint -type query positions ../bpf/positions.c
+//go:generate go tool bpf2go -target bpfel -tags linux -no-global-types -type heard -type order watchdog ../bpf/watchdog.c

@@ -1,6 +1,7 @@
 package loader
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -16,6 +17,14 @@ type LeaseDump struct {
 	Revision     uint64 `json:"revision"`
 	// ExpiresIn is negative once the lease has run out, and zero if there never was one.
 	ExpiresIn time.Duration `json:"expiresInNanoseconds"`
+	// Heartbeat is the latest from the holder's agent, if there has been one.
+	Heartbeat HeartbeatDump `json:"heartbeat,omitzero"`
+}
+
+// A HeartbeatDump is an echo request that named its sender.
+type HeartbeatDump struct {
+	Instance table.Instance `json:"instance"`
+	Age      time.Duration  `json:"ageNanoseconds"`
 }
 
 // An EchoDump is an EchoReply. Member is the one in the table with that instance, if any.
@@ -63,6 +72,10 @@ func (d *Dataplane) dumpLease() (*LeaseDump, error) {
 	if lease.ExpiresAt != 0 {
 		dump.ExpiresIn = time.Duration(lease.ExpiresAt - Now())
 		dump.AgentPresent = dump.ExpiresIn > 0
+	}
+	var latest bpfHeartbeat
+	if err = errors.Join(err, d.maps.Heartbeat.Lookup(firstEntry, &latest)); latest.HeardAt != 0 {
+		dump.Heartbeat = HeartbeatDump{table.Instance(latest.Instance), time.Duration(Now() - KernelTime(latest.HeardAt))}
 	}
 	return dump, err
 }

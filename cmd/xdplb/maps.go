@@ -30,7 +30,7 @@ func mapSections() []mapSection {
 	tables := []string{"tables"}
 	return []mapSection{
 		{"identity", []string{"active_table"}, "which dataplane this is", func(to *dump, from dump) { to.Identity = from.Identity }, writeMapIdentity},
-		{"lease", nil, "whether an agent is present", func(to *dump, from dump) { to.Lease = from.Lease }, writeMapLease},
+		{"lease", []string{"heartbeat"}, "whether an agent is present", func(to *dump, from dump) { to.Lease = from.Lease }, writeMapLease},
 		{"links", tables, "interfaces that run the dataplane", func(to *dump, from dump) { to.Links = from.Links }, writeMapLinks},
 		{"members", tables, "nodes that run one", func(to *dump, from dump) { to.Members = from.Members }, writeMapMembers},
 		{"vips", tables, "addresses, and where members are on their segments", func(to *dump, from dump) { to.VIPs = from.VIPs }, writeMapVIPs},

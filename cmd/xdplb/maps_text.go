@@ -71,6 +71,9 @@ func writeMapLease(w io.Writer, dump loader.Dump) {
 	default:
 		fmt.Fprintf(w, "no agent for %s; the last was at revision %d\n", mapAge(-lease.ExpiresIn), lease.Revision)
 	}
+	if latest := dump.Lease.Heartbeat; latest.Instance != 0 {
+		fmt.Fprintf(w, "the last heartbeat came from instance %s, %s ago\n", latest.Instance, mapAge(latest.Age))
+	}
 }
 
 func writeMapLinks(w io.Writer, dump loader.Dump) {

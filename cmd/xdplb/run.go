@@ -67,7 +67,7 @@ func startAgain() error {
 	return fmt.Errorf("start %s again: %w", program, syscall.Exec(program, os.Args, os.Environ()))
 }
 
-// tuneRuntime suits an agent that wakes fifty times a second to do very little. Most of what that costs
+// tuneRuntime suits an agent that wakes up to fifty times a second to do very little. Most of what that costs
 // is the runtime's own: waking a second processor, and a monitor thread that naps 20 µs at a time.
 func tuneRuntime(proc process) {
 	if proc.getenv("GOMAXPROCS") == "" {

@@ -6,9 +6,11 @@ import (
 	"time"
 )
 
+// DefaultProbeInterval is the time between rounds of echoes where the config names none.
+const DefaultProbeInterval = 20 * time.Millisecond
+
 const (
-	defaultProbeInterval = 20 * time.Millisecond
-	defaultGoneAfter     = 2 * time.Second
+	defaultGoneAfter = 2 * time.Second
 
 	// missesToSuspect is how many echoes a member misses before it is Suspect, which must come before Gone.
 	missesToSuspect = 3
@@ -23,7 +25,7 @@ func (d *decoder) config(root value, top fields, only value) Config {
 		Priority:       number(d, top["priority"], 0, math.MaxUint8, DefaultPriority),
 		Weight:         zeroAt(DefaultWeight, number(d, top["weight"], 1, MaxWeight, DefaultWeight)),
 		Role:           choice(d, top["role"], RoleMember, RoleClient),
-		ProbeInterval:  d.duration(top["probeInterval"], defaultProbeInterval),
+		ProbeInterval:  d.duration(top["probeInterval"], DefaultProbeInterval),
 		GoneAfter:      d.duration(top["goneAfter"], defaultGoneAfter),
 		MetricsAddress: d.metricsAddress(top["metricsAddress"]),
 	}

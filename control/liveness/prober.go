@@ -28,6 +28,8 @@ type Prober struct {
 	token     uint64
 	series    map[plan.Endpoint]*series
 	unused    []loader.Probe
+	links     []table.Link // of the last Send
+	signature Signature
 }
 
 // A series is the echoes to one endpoint.
@@ -35,6 +37,9 @@ type series struct {
 	probe loader.Probe
 	// counted is when the latest echo that needs no more attention was sent.
 	counted loader.KernelTime
+	// sentAt is when the latest round's first echo was sent, and collected the last reply that Collect returned.
+	sentAt    loader.KernelTime
+	collected loader.EchoReply
 }
 
 // NewProber returns a prober. Its replies are recorded once the lease has its Token.
@@ -58,7 +63,7 @@ func (p *Prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 			return nil, fmt.Errorf("read echo replies: %w", err)
 		}
 		if reply.SentAt > s.counted {
-			s.counted = reply.SentAt
+			s.counted, s.collected = reply.SentAt, reply
 			echoes[endpoint] = plan.Echo{
 				Instance:     reply.Instance,
 				Revision:     plan.Revision(reply.Revision),
@@ -75,12 +80,55 @@ func (p *Prober) Collect() (map[plan.Endpoint]plan.Echo, error) {
 // endpoint are one series, of which Collect returns the latest reply. One that can't be sent goes unanswered, which
 // is all that the caller needs to know.
 func (p *Prober) Send(links []table.Link, endpoints []plan.Endpoint) {
+	p.links = links
 	p.track(endpoints)
+	p.send(endpoints, loader.Now())
+}
+
+// A Signature makes an echo a heartbeat, unless it is zero.
+type Signature struct {
+	Instance table.Instance
+	// Calm says that every member has answered the last round as before.
+	Calm bool
+}
+
+// Sign sets that of the echoes from now on.
+func (p *Prober) Sign(signature Signature) { p.signature = signature }
+
+// Repeat sends another echo to these among the endpoints of the last Send, if each has answered its latest
+// as it did at the last Collect. Otherwise it changes nothing. Collect still gets the other endpoints' replies.
+func (p *Prober) Repeat(endpoints []plan.Endpoint) (sent bool, err error) {
 	for _, endpoint := range endpoints {
 		s := p.series[endpoint]
-		link := slices.IndexFunc(links, func(link table.Link) bool { return link.Index == endpoint.Link })
-		if s != nil && link >= 0 {
-			_ = p.sender.Send(links[link], endpoint.MAC, frame.TypeOf(cmp.Or(endpoint.Tunnel.To, endpoint.Address)), p.packet(links[link], endpoint, s.probe))
+		if s == nil {
+			return false, nil
+		}
+		reply, err := p.dataplane.EchoReply(s.probe)
+		if err != nil {
+			return false, fmt.Errorf("read echo replies: %w", err)
+		}
+		last := s.collected
+		if reply.SentAt < s.sentAt || reply.Instance != last.Instance || reply.Revision != last.Revision || reply.AgentPresent != last.AgentPresent {
+			return false, nil
+		}
+	}
+	now := loader.Now()
+	for _, endpoint := range endpoints {
+		p.series[endpoint].counted = now - 1
+	}
+	p.send(endpoints, now)
+	return true, nil
+}
+
+func (p *Prober) send(endpoints []plan.Endpoint, now loader.KernelTime) {
+	for _, endpoint := range endpoints {
+		s := p.series[endpoint]
+		if s == nil {
+			continue
+		}
+		s.sentAt = now
+		if i := slices.IndexFunc(p.links, func(link table.Link) bool { return link.Index == endpoint.Link }); i >= 0 {
+			_ = p.sender.Send(p.links[i], endpoint.MAC, frame.TypeOf(cmp.Or(endpoint.Tunnel.To, endpoint.Address)), p.packet(p.links[i], endpoint, s.probe))
 		}
 	}
 }
@@ -148,5 +196,9 @@ func (p *Prober) request(probe loader.Probe) []byte {
 	binary.BigEndian.PutUint32(request[8:], uint32(probe))
 	binary.BigEndian.PutUint64(request[16:], p.token)
 	binary.BigEndian.PutUint64(request[24:], uint64(loader.Now()))
+	binary.BigEndian.PutUint64(request[32:], uint64(p.signature.Instance))
+	if p.signature.Calm {
+		request[5] = 1
+	}
 	return request
 }

@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -192,4 +193,100 @@ func TestAnEndpointGetsAnEchoForEachListingInOneSeries(t *testing.T) {
 	if echoes := a.await(endpoint); len(echoes) != 1 || len(a.unused) != spare-1 {
 		t.Errorf("they took %d probes, and gave %v", spare-len(a.unused), echoes)
 	}
+}
+
+func TestARoundIsRepeatedOnlyWhileNothingChanges(t *testing.T) {
+	a, b := newPair(t)
+	live, try := a.endpoint(b, b.link.IPv4), a.endpoint(b, service.Addr())
+	try.TryPort = service.Port()
+	repeats := func() bool { return labtest.Must(a.Repeat([]plan.Endpoint{live}))(t) }
+	awaitRepeat := func() {
+		t.Helper()
+		labtest.Eventually(t, func() error {
+			if !repeats() {
+				return errors.New("the round is not repeated")
+			}
+			return nil
+		})
+	}
+
+	a.send(live)
+	a.await(live)
+	a.send(live, try)
+	awaitRepeat()
+	awaitRepeat()
+	a.await(try)
+
+	for what, lease := range map[string]loader.Lease{"a new report": {Revision: 1}, "a new agent": {ExpiresAt: loader.Now() + loader.KernelTime(time.Hour)}} {
+		labtest.Check(t, b.dataplane.SetLease(loader.Lease{}))
+		a.send(live)
+		a.await(live)
+		labtest.Check(t, b.dataplane.SetLease(lease))
+		a.send(live)
+		labtest.Eventually(t, func() error {
+			if reply := labtest.Must(a.dataplane.EchoReply(a.series[live].probe))(t); reply.SentAt < a.series[live].sentAt {
+				return errors.New("no reply")
+			}
+			return nil
+		})
+		if repeats() || len(a.collect()) != 1 {
+			t.Errorf("%s was passed over", what)
+		}
+	}
+
+	a.send(live)
+	labtest.Check(t, b.Do(func() error { return b.dataplane.DetachExcept(nil) }))
+	a.await(live)
+	a.send(live)
+	if repeats() {
+		t.Error("a missed echo was passed over")
+	}
+}
+
+func TestTheWatchdogSoundsWhenItsMembersHeartbeatsStirOrStop(t *testing.T) {
+	const patience = time.Second
+	a, b := newPair(t)
+	watchdog := labtest.Must(b.dataplane.NewWatchdog())(t)
+	t.Cleanup(func() { labtest.Check(t, watchdog.Close()) })
+	holder, endpoint := a.dataplane.Instance(), a.endpoint(b, b.link.IPv4)
+	echo := func(signature Signature) {
+		a.Sign(signature)
+		a.send(endpoint)
+		a.await(endpoint)
+	}
+	expect := func(what string, want loader.Heartbeat) {
+		t.Helper()
+		if got := watchdog.Watch(holder, patience, true); got != want {
+			t.Fatalf("%s: got %v, want %v", what, got, want)
+		}
+	}
+	awaitAlarm := func(meanwhile Signature) {
+		t.Helper()
+		labtest.Eventually(t, func() error {
+			echo(meanwhile)
+			select {
+			case <-watchdog.Alarms():
+				return nil
+			default:
+				return errors.New("no alarm")
+			}
+		})
+	}
+
+	expect("at first", loader.NoHeartbeat)
+	echo(Signature{})
+	echo(Signature{holder + 2, true})
+	expect("after a plain echo and another member's heartbeat", loader.NoHeartbeat)
+
+	echo(Signature{holder, true})
+	expect("after a calm heartbeat", loader.CalmHeartbeat)
+	for start := time.Now(); time.Since(start) < patience*3/2; time.Sleep(patience / 20) {
+		echo(Signature{holder, true})
+	}
+	if len(watchdog.Alarms()) > 0 {
+		t.Fatal("there is an alarm while the heartbeats are calm")
+	}
+	awaitAlarm(Signature{holder, false})
+	awaitAlarm(Signature{})
+	expect("after the last alarm", loader.NoHeartbeat)
 }

@@ -55,7 +55,7 @@ func (d *drawing) step(at *moment, self *Report, able, tied bool, members *peers
 	own := intentOf(self)
 	if own == intentServe || !d.draws {
 		d.leaving = 0
-	} else if at.Round {
+	} else if at.isFullRound() {
 		d.leaving++
 	}
 

@@ -3,6 +3,8 @@ package plan
 import (
 	"net/netip"
 	"time"
+
+	"github.com/xdplb/xdplb/control/config"
 )
 
 // Serving needs no proof, because two holders do no harm. Ending a connection does: a wrong reset is damage
@@ -82,7 +84,8 @@ func (s *silence) count(h hearing, address netip.Addr, witnessed bool) {
 	case sign.At.After(s.lastSign) && h.answers(address):
 		s.pardon(h)
 	case h.at.Round:
-		s.witnessed += min(h.at.sinceRound, 2*h.round)
+		// On a busy machine very short rounds are often late, and that is no stall.
+		s.witnessed += min(h.at.sinceRound, 2*max(h.round, config.DefaultProbeInterval))
 	}
 	s.lastSign = sign.At
 }

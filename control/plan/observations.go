@@ -57,6 +57,11 @@ type Observations struct {
 	// Round is set once every RoundInterval. Echoes then has the replies since the last round.
 	Round  bool
 	Echoes map[Endpoint]Echo
+	// Early says that the round has come before its time: on an alarm about the heartbeats of the Pace's Holder, or in
+	// a Hurry. HolderSilent then says whether those are overdue.
+	Early, HolderSilent bool
+	// QuietUntil is when the last round was that a calm let go unplanned.
+	QuietUntil time.Time
 
 	Drained  bool
 	Stopping bool

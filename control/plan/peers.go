@@ -81,6 +81,8 @@ func (ps *peers) countRound(at *moment, from Segment, t timers) {
 			p.record.hear(at.now, echo)
 		case answered:
 			p.superseded, p.answered = true, false
+		case at.Early && (!at.hurried || !p.holdsWithAgent()):
+			// Its answer may be on its way.
 		case from.Carrier:
 			p.misses++
 		case !p.missedTooMany():

@@ -26,6 +26,7 @@ type Plan struct {
 	Sync []table.MemberID
 	// Beacon asks for a beacon on every segment.
 	Beacon bool
+	Pace   Pace
 
 	// Settled is false while the node is CatchingUp. The fields below are then empty, and the dataplane is
 	// best left to carry on by itself.

@@ -40,9 +40,11 @@ type Planner struct {
 	table      table.Table
 	advertised []Advertisement
 
-	round      rounds
-	lastRound  time.Time
-	lastBeacon time.Time
+	round rounds
+	// lastPlanned is when the last round was that the planner took, and lastRound the last of any kind.
+	lastPlanned, lastRound time.Time
+	lastBeacon             time.Time
+	pacing                 pacing
 }
 
 // New returns the planner of an agent that starts now. If an earlier agent left a dataplane,
@@ -109,11 +111,13 @@ func (p *Planner) Destinations() (destinations []Destination) {
 
 // Step takes in what the node sees and returns the state that it should be in.
 func (p *Planner) Step(now time.Time, seen Observations) Plan {
+	if seen.QuietUntil.After(p.lastRound) {
+		p.lastRound = seen.QuietUntil
+	}
 	at := moment{now: now, Observations: p.withListings(seen), sinceRound: now.Sub(p.lastRound), round: p.round}
 	at.assumeWitness = seen.Witnessed == nil
 	if seen.Round {
-		p.lastRound = now
-		p.round++
+		p.passRound(&at)
 	}
 
 	var plan Plan
@@ -128,6 +132,7 @@ func (p *Planner) Step(now time.Time, seen Observations) Plan {
 	if plan.Settled {
 		p.decide(&at, &plan)
 	}
+	plan.Pace = p.pace(&at, &plan)
 	plan.Beacon = plan.Beacon || p.beaconDue(now)
 	if plan.Beacon {
 		p.lastBeacon = now
@@ -141,9 +146,16 @@ type moment struct {
 	now        time.Time
 	round      rounds // how many there have been before
 	sinceRound time.Duration
+	// hurried says that the round counts against the holder, although it is early.
+	hurried bool
 	// assumeWitness is for a caller that looks for none, as those written for release 309003c.
 	assumeWitness bool
 }
+
+// isFullRound leaves out the early ones, which stand for no time.
+func (at *moment) isFullRound() bool { return at.Round && !at.Early }
+
+func (p *Planner) timers() timers { return timersOf(p.config) }
 
 func (p *Planner) settled() bool {
 	return !slices.ContainsFunc(p.vips, func(v *vip) bool { return v.doubts.has(CatchingUp) })
@@ -177,6 +189,7 @@ func (p *Planner) decide(at *moment, plan *Plan) {
 		}
 	}
 	if !slices.EqualFunc(pictures, p.pictures, picture.equal) {
+		p.pacing.stirred = at.now
 		p.pictures, p.table = pictures, makeTable(table.Member{ID: p.self.ID, Instance: p.self.Instance}, pictures)
 	}
 	plan.Table, plan.Report, plan.Audience = p.table, *p.report, p.roster.audience()
@@ -194,6 +207,8 @@ func (p *Planner) beaconDue(now time.Time) bool {
 	interval := beaconInterval
 	if slices.ContainsFunc(p.vips, func(v *vip) bool { return v.segment.Carrier && v.doubts.has(Discovering) }) {
 		interval = searchBeaconInterval
+	} else if p.pacing.calm {
+		interval -= CalmLimit / 2 // The round that is nearest to the time sends it.
 	}
 	return p.self.ID.IsValid() && now.Sub(p.lastBeacon) >= interval
 }

@@ -22,7 +22,7 @@ var pure = map[string][]string{
 	`"github.com/xdplb/xdplb/control/config"`: {
 		"Config", "VIP", "Service", "Priority", "Forwarding", "ForwardingNone", "ForwardingDirect", "ForwardingTunnel", "ForwardingNAT",
 		"RoleClient", "Check", "ConflictClaim", "CheckTCP", "OtherPortsDrop", "MaxServices", "MaxVIPs",
-		"AnnounceBy", "AnnounceByARP", "AnnounceByNotify", "Notify", "RouteTable",
+		"AnnounceBy", "AnnounceByARP", "AnnounceByNotify", "Notify", "RouteTable", "DefaultProbeInterval",
 	},
 }
 

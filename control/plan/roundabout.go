@@ -9,6 +9,8 @@ const roundaboutRounds rounds = 5
 // without a word. It sends an echo to the VIP by way of this node's gateway, and any member may answer.
 type roundabout struct {
 	answered bool // in this test
+	// overdue says that the last test has had a round, and no answer.
+	overdue bool
 	// proven says that it has ever been answered, so that no filter explains a silence.
 	proven bool
 	// silent counts the rounds without an answer while some member announced.
@@ -29,6 +31,7 @@ func (r *roundabout) step(at *moment, from origin, announced bool) []Endpoint {
 	}
 
 	into := at.round % pathRounds
+	r.overdue = !r.answered
 	r.answered = r.answered && into > 0
 	if r.answered || into >= roundaboutRounds {
 		return nil

@@ -47,6 +47,9 @@ const (
 	arrivalTime = beaconInterval / 2
 )
 
+// CalmLimit is the longest time between two planned rounds. Four fit between two beacons, and in the agent's lease.
+const CalmLimit = beaconInterval / 4
+
 // A round is one echo to every member. Doubts are timed in rounds, so time in which this node did not run
 // resolves none.
 type rounds int
@@ -70,10 +73,26 @@ func RoundInterval(cfg config.Config) time.Duration {
 	return cfg.ProbeInterval
 }
 
+// HurriedInterval takes the place of RoundInterval while the Pace asks for Hurry.
+func HurriedInterval(cfg config.Config) time.Duration { return timersOf(cfg).hurriedRound() }
+
+// HeartbeatPatience is how long after a heartbeat the next is overdue. Three hurried rounds follow the alarm, so
+// the holder may be late by one round and two fifths.
+func HeartbeatPatience(cfg config.Config) time.Duration {
+	return 2*RoundInterval(cfg) - HurriedInterval(cfg)
+}
+
 // timers are the config's durations.
 type timers struct {
 	round, goneAfter time.Duration
 }
+
+func timersOf(cfg config.Config) timers { return timers{RoundInterval(cfg), cfg.GoneAfter} }
+
+func (t timers) hurriedRound() time.Duration { return t.round / 5 }
+
+// mayHurry takes a probeInterval above the default at its word. It was raised to ride out longer pauses.
+func (t timers) mayHurry() bool { return t.round <= config.DefaultProbeInterval }
 
 // rounds returns how many cover the duration.
 func (t timers) rounds(duration time.Duration) rounds {

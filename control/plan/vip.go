@@ -55,7 +55,7 @@ func newVIP(node config.Config, wanted config.VIP) *vip {
 func (v *vip) configure(now time.Time, node config.Config, wanted config.VIP) {
 	v.own.configure(now, wanted.Services)
 	v.config, v.client = &wanted, node.Role == config.RoleClient
-	v.timers = timers{RoundInterval(node), node.GoneAfter}
+	v.timers = timersOf(node)
 	v.routeLifetime = node.BGP.RouteLifetime()
 }
 

@@ -5,7 +5,7 @@ import "slices"
 // observe brings the view up to date, and adds to the plan what the node must go on looking at.
 func (v *vip) observe(at *moment, plan *Plan) {
 	v.segment, v.attached = at.Segments[v.config.Address]
-	if at.Round {
+	if at.isFullRound() {
 		v.doubts.passRound()
 	}
 	if !v.client {

@@ -50,8 +50,12 @@ func (t *Ticker) run() {
 	})
 }
 
-// Reset sets the interval, counting from now.
+// Reset sets the interval, counting from now. It drops a tick that has not been taken.
 func (t *Ticker) Reset(interval time.Duration) (err error) {
+	select {
+	case <-t.C:
+	default:
+	}
 	period := unix.NsecToTimespec(interval.Nanoseconds())
 	if controlErr := t.raw.Control(func(descriptor uintptr) {
 		err = unix.TimerfdSettime(int(descriptor), 0, &unix.ItimerSpec{Interval: period, Value: period}, nil)

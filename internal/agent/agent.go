@@ -26,8 +26,9 @@ const (
 	leaseTime = time.Second
 	// HandoverLimit is how long a stopping holder waits for another member to claim its VIPs.
 	HandoverLimit = 700 * time.Millisecond
-	// upkeepInterval is the longest that followers go without a State, and that a new warning goes unlogged.
-	upkeepInterval = time.Second
+	// upkeepInterval is how soon followers get another State without news, and new warnings are logged.
+	// It leaves the rounds of a calm room to come a little early.
+	upkeepInterval = time.Second - plan.CalmLimit/2
 )
 
 // A Start is who an agent is, and what it finds in the kernel.
@@ -44,6 +45,7 @@ type Agent struct {
 	parts    Parts
 	planner  *plan.Planner
 	observer observer
+	pacer    pacer
 	lease    loader.Lease
 
 	// What the planner was last told.
@@ -73,6 +75,7 @@ func New(now time.Time, start Start, parts Parts) (*Agent, error) {
 		parts:      parts,
 		planner:    plan.New(now, start.Settings.Config, start.Identity, start.Table, plan.Revision(start.Lease.Revision)),
 		observer:   observer{kernel: parts.Kernel, prober: parts.Prober},
+		pacer:      pacer{self: start.Identity.Instance, watchdog: parts.Watchdog},
 		lease:      start.Lease,
 		settings:   start.Settings,
 		id:         start.Identity.ID,
@@ -84,21 +87,29 @@ func New(now time.Time, start Start, parts Parts) (*Agent, error) {
 	return a, parts.Kernel.SetLease(a.lease)
 }
 
-// Step is one turn of observe, plan and apply. Round must be set once every plan.RoundInterval. It reports
+// Step is one turn of observe, plan and apply. Round must be set when NextRound or Alarm says so. It reports
 // whether a stopping agent may exit.
 //
 // An error means that the dataplane's maps can't be used, and should end the agent. Its lease then runs out and
 // the others take over, which is safer than going on with promises that the kernel has not been told of.
 func (a *Agent) Step(now time.Time, facts Facts, round bool) (done bool, err error) {
+	if round {
+		if quiet, err := a.passQuietly(now, facts); quiet || err != nil {
+			return false, err
+		}
+	}
 	a.followSettings(now, facts)
 	heardNews := a.takeReports(now)
 	seen, err := a.observer.observe(facts, round)
 	if err != nil {
 		return false, err
 	}
+	a.pacer.explain(&seen, a.settings)
 
 	next := a.planner.Step(now, seen)
+	a.pacer.follow(next.Pace, seen, a.settings)
 	if round {
+		a.parts.Prober.Sign(a.pacer.signature())
 		a.observer.probe(facts, next.Probes)
 	}
 	if next.Settled {

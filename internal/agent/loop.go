@@ -35,8 +35,12 @@ func (l *Loop) Run(ctx context.Context, a *Agent) error {
 		time.AfterFunc(HandoverLimit, giveUp)
 	})()
 
+	var alarms <-chan struct{}
+	if a.parts.Watchdog != nil {
+		alarms = a.parts.Watchdog.Alarms()
+	}
 	var interval time.Duration
-	var round bool
+	var round, alarmed bool
 	var reply chan<- admin.Status
 	for {
 		facts := l.board.Facts()
@@ -46,17 +50,23 @@ func (l *Loop) Run(ctx context.Context, a *Agent) error {
 		if reply != nil {
 			reply <- a.Status(time.Now())
 		}
-		if wanted := plan.RoundInterval(facts.Settings.Config); wanted != interval {
+		// After a round that was out of step, its echoes get the whole interval.
+		if wanted, isResting := a.NextRound(); wanted != interval || round && (alarmed || a.pacer.gait != steady) {
 			interval = wanted
-			if err := rounds.Reset(interval); err != nil {
+			if isResting {
+				wanted = max(pulse.Align(wanted), plan.RoundInterval(facts.Settings.Config))
+			}
+			if err := rounds.Reset(wanted); err != nil {
 				return err
 			}
 		}
 
-		round, reply = false, nil
+		round, alarmed, reply = false, false, nil
 		select {
 		case <-rounds.C:
 			round = true
+		case <-alarms:
+			round, alarmed = a.Alarm(), true
 		case <-l.board.changed:
 		case <-a.parts.Members.Arrived():
 		case reply = <-l.requests:

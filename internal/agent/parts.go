@@ -2,8 +2,10 @@ package agent
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/control/liveness"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
@@ -14,8 +16,10 @@ import (
 type Parts struct {
 	Kernel Kernel
 	// A client has no Prober and no Members.
-	Prober      Prober
-	Members     Members
+	Prober  Prober
+	Members Members
+	// Without a Watchdog the agent neither rests nor hurries.
+	Watchdog    Watchdog
 	Advertisers []Advertiser
 	Followers   []Follower
 	Journal     *Journal
@@ -36,6 +40,19 @@ type Prober interface {
 	Token() uint64
 	Send([]table.Link, []plan.Endpoint)
 	Collect() (map[plan.Endpoint]plan.Echo, error)
+	// Sign sets the signature of the echoes from now on.
+	Sign(liveness.Signature)
+	// Repeat sends another echo to these among the endpoints of the last Send, if each has answered its latest
+	// as it did at the last Collect. Otherwise it changes nothing.
+	Repeat([]plan.Endpoint) (sent bool, err error)
+}
+
+// A Watchdog follows the holder's heartbeats for a standby.
+type Watchdog interface {
+	// Watch returns the latest. Unless there is none, Alarms signals when one is older than patience, and with
+	// untilStirred also after one that is not calm.
+	Watch(holder table.Instance, patience time.Duration, untilStirred bool) loader.Heartbeat
+	Alarms() <-chan struct{}
 }
 
 // Members are the other agents.
@@ -88,6 +105,8 @@ func (solitude) Send([]table.Link, []plan.Endpoint) {}
 func (solitude) Collect() (map[plan.Endpoint]plan.Echo, error) {
 	return map[plan.Endpoint]plan.Echo{}, nil
 }
+func (solitude) Sign(liveness.Signature)               {}
+func (solitude) Repeat([]plan.Endpoint) (bool, error)  { return false, nil }
 func (solitude) Arrived() <-chan struct{}              { return nil }
 func (solitude) TakeReports() []plan.Report            { return nil }
 func (solitude) Publish(plan.Report, []table.MemberID) {}

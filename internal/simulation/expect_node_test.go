@@ -80,6 +80,9 @@ func (m *machine) expect(what string, args []string) error {
 		return errorUnless(m.view().LacksWitness, "it does not say that it lacks a witness")
 	case "leased":
 		return errorUnless(m.leased(), "its lease has run out")
+	case "rests":
+		_, isResting := m.agent.logic.NextRound()
+		return errorUnless(isResting, "its agent takes every round")
 	case "exited":
 		return errorUnless(m.agent == nil, "its agent still runs")
 	default:

@@ -25,6 +25,7 @@ type kernel struct {
 	claims    [config.MaxVIPs]claims
 	leaseEnds moment
 	revision  plan.Revision
+	heartbeat heartbeat
 	// lastingFlows are its notes of the UDP flows that have had more than one datagram.
 	lastingFlows []*flowNote
 	// echoAddress is where it answers echoes.

@@ -27,6 +27,7 @@ type process struct {
 	evidence
 	announcer
 
+	ticker       ticker
 	startedAt    moment
 	stalledUntil moment
 	backlog      []func()
@@ -54,7 +55,7 @@ func (m *machine) startAgent() {
 	if p.isClient() {
 		k.leaveCluster()
 	} else {
-		parts.Prober, parts.Members = &prober{machine: m}, p
+		parts.Prober, parts.Members, parts.Watchdog = &prober{machine: m}, p, &watchdog{process: p}
 		parts.Advertisers = []agent.Advertiser{advertise.NewNeighbours(p.claim), p}
 		p.meetAdopted()
 		p.startReconcilers()
@@ -71,8 +72,6 @@ func (m *machine) startAgent() {
 	p.logic, err = agent.New(w.clock(), start, parts)
 	w.fail(err)
 	p.after(0, func() { p.step(false) })
-	interval := plan.RoundInterval(m.config)
-	p.every(interval, interval, func() { p.step(true) })
 }
 
 func (p *process) settings() *config.Config { return &p.facts.Settings.Config }
@@ -95,8 +94,17 @@ func (p *process) step(round bool) {
 	done, err := p.logic.Step(p.world.clock(), p.facts, round)
 	p.world.fail(err)
 	p.maps.finishStep()
+	p.setTicker(round)
 	if done {
 		p.exit()
+	}
+}
+
+// setDrained wakes the loop, as the admin socket does.
+func (m *machine) setDrained(drained bool) {
+	m.drained = drained
+	if p := m.agent; p != nil {
+		p.after(0, func() { p.step(false) })
 	}
 }
 

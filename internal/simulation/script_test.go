@@ -56,8 +56,8 @@ var machineCommands = map[string]func(*machine){
 	"start":           (*machine).startAgent,
 	"kill":            (*machine).killAgent,
 	"stop":            withAgent((*process).stop),
-	"drain":           func(m *machine) { m.drained = true },
-	"undrain":         func(m *machine) { m.drained = false },
+	"drain":           func(m *machine) { m.setDrained(true) },
+	"undrain":         func(m *machine) { m.setDrained(false) },
 	"released-client": (*machine).runReleasedClient,
 	"interrupt":       withAgent(func(p *process) { p.maps.interrupted = true }),
 }

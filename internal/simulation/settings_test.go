@@ -64,6 +64,8 @@ func (w *world) set(cfg *config.Config, setting string) {
 		cfg.Weight = config.Weight(w.parseNumber(value))
 	case "role":
 		cfg.Role = config.Role(value)
+	case "probeInterval":
+		cfg.ProbeInterval = w.parseDuration(value)
 	case "peers":
 		cfg.Peers = parsePeers(value)
 	case "vips":
