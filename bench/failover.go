@@ -36,12 +36,14 @@ type failoverScene struct {
 	client *lab.Host
 	target netip.AddrPort
 	holder func() (*lab.Host, error)
+	// reroutings has the times at which a router changed its route to the VIP. It is nil without BFD.
+	reroutings <-chan time.Time
 }
 
 func runFailover(ctx context.Context, s *session) error {
 	setups := []failoverSetup{
 		{xdplb, 1, 3 * time.Second, xdplbScene(s.binary, "")},
-		{xdplbFast, 1, 3 * time.Second, xdplbScene(s.binary, "probeInterval: 5ms\n")},
+		{xdplbFast, 1, 3 * time.Second, xdplbScene(s.binary, "probeInterval: 3ms\n")},
 	}
 	if s.have(keepalivedTool, haproxyTool) {
 		setups = append(setups,
@@ -71,7 +73,7 @@ func xdplbScene(binary, settings string) func(context.Context, *closers) (failov
 		if err != nil {
 			return failoverScene{}, err
 		}
-		return failoverScene{cluster.Client, fleet.API, func() (*lab.Host, error) {
+		return failoverScene{client: cluster.Client, target: fleet.API, holder: func() (*lab.Host, error) {
 			holder, err := fleet.Holder(ctx, fleet.VIP, cluster.Nodes...)
 			if err != nil {
 				return nil, err
@@ -84,7 +86,7 @@ func xdplbScene(binary, settings string) func(context.Context, *closers) (failov
 func pairScene(tuning pairTuning) func(context.Context, *closers) (failoverScene, error) {
 	return func(ctx context.Context, c *closers) (failoverScene, error) {
 		client, nodes, err := startPairs(ctx, c, tuning)
-		return failoverScene{client, pairAPI, func() (*lab.Host, error) { return nodes[0].Host, firstHolds(nodes) }}, err
+		return failoverScene{client: client, target: pairAPI, holder: func() (*lab.Host, error) { return nodes[0].Host, firstHolds(nodes) }}, err
 	}
 }
 
@@ -108,7 +110,7 @@ func (f failoverSetup) measure(ctx context.Context, c *closers, part *report.Par
 	if err := errors.Join(err, stopErr); err != nil {
 		return err
 	}
-	return f.record(part, seen, victim.Name(), cutAt)
+	return f.record(part, scene, seen, victim.Name(), cutAt)
 }
 
 func (s failoverScene) cut(ctx context.Context) (victim *lab.Host, at time.Time, err error) {
@@ -126,7 +128,7 @@ func (s failoverScene) cut(ctx context.Context) (victim *lab.Host, at time.Time,
 	return victim, at, victim.PowerOff()
 }
 
-func (f failoverSetup) record(part *report.Part, seen workload.Report, victim string, cutAt time.Time) error {
+func (f failoverSetup) record(part *report.Part, scene failoverScene, seen workload.Report, victim string, cutAt time.Time) error {
 	failed, bystanders := seen.Attempts.Since(cutAt).Failed(), seen.Sessions.NotServedBy(victim)
 	if len(failed) == 0 || len(bystanders) == 0 {
 		return errors.New("the power cut was not the holder's, or it served every connection")
@@ -136,6 +138,14 @@ func (f failoverSetup) record(part *report.Part, seen workload.Report, victim st
 		return fmt.Errorf("connections still failed %v after the cut: %v", lasted, failed)
 	}
 	part.Record(outage, f.name, milliseconds(lasted))
+	if scene.reroutings != nil {
+		noticed, err := firstAfter(cutAt, scene.reroutings)
+		if err != nil {
+			return err
+		}
+		part.Record(routerNotices, f.name, milliseconds(noticed))
+		part.Record(beyondRouter, f.name, milliseconds(lasted-noticed))
+	}
 	part.Record(failedAttempts, f.name, float64(len(failed)))
 	part.Record(bystandersLost, f.name, 100*float64(len(bystanders.Broken()))/float64(len(bystanders)))
 

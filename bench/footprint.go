@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,6 +24,9 @@ const (
 
 	idleRSS report.Measure = "RSS, MiB"
 	idleCPU report.Measure = "idle CPU, % of a core"
+	// The holder's agent does more than a standby's, so the median of three flatters.
+	meanIdleCPU report.Measure = "idle CPU, mean of the 3"
+	mostIdleCPU report.Measure = "idle CPU, busiest of the 3"
 )
 
 // runFootprint watches three idle masters of each kind, over the same seconds.
@@ -45,7 +50,16 @@ func runFootprint(ctx context.Context, s *session) error {
 		if err := fleet.Sleep(ctx, s.window(idleWarmUp)); err != nil {
 			return err
 		}
-		return errors.Join(s.watch(ctx, gauges, s.window(idleWindow), idleRSS, idleCPU), fleet.Settled(ctx, cluster.Nodes...))
+		shares, err := s.watch(ctx, gauges, s.window(idleWindow), idleRSS, idleCPU)
+		for _, name := range slices.Sorted(maps.Keys(shares)) {
+			var sum float64
+			for _, share := range shares[name] {
+				sum += share
+			}
+			s.Record(meanIdleCPU, name, sum/float64(len(shares[name])))
+			s.Record(mostIdleCPU, name, slices.Max(shares[name]))
+		}
+		return errors.Join(err, fleet.Settled(ctx, cluster.Nodes...))
 	})
 }
 
@@ -62,17 +76,17 @@ func agentGauges(name report.Contender, nodes []*fleet.Node) (gauges []gauge) {
 	return gauges
 }
 
-// watch records each gauge's highest RSS of one look a second, and its mean CPU.
-func (s *session) watch(ctx context.Context, gauges []gauge, window time.Duration, rss, cpu report.Measure) error {
+// watch records each gauge's highest RSS of one look a second, and its mean CPU, which it also returns.
+func (s *session) watch(ctx context.Context, gauges []gauge, window time.Duration, rss, cpu report.Measure) (map[report.Contender][]float64, error) {
 	first, last, peak := make([]usage, len(gauges)), make([]usage, len(gauges)), make([]int, len(gauges))
 	for i := range int(window/time.Second) + 1 {
 		if err := fleet.Sleep(ctx, time.Duration(min(i, 1))*time.Second); err != nil {
-			return err
+			return nil, err
 		}
 		for g, gauge := range gauges {
 			now, err := gauge.read()
 			if err != nil {
-				return fmt.Errorf("a process of %s has ended: %w", gauge.name, err)
+				return nil, fmt.Errorf("a process of %s has ended: %w", gauge.name, err)
 			}
 			if i == 0 {
 				first[g] = now
@@ -80,11 +94,14 @@ func (s *session) watch(ctx context.Context, gauges []gauge, window time.Duratio
 			last[g], peak[g] = now, max(peak[g], now.rssBytes)
 		}
 	}
+	shares := map[report.Contender][]float64{}
 	for g, gauge := range gauges {
+		share := 100 * (last[g].cpu - first[g].cpu).Seconds() / last[g].at.Sub(first[g].at).Seconds()
+		shares[gauge.name] = append(shares[gauge.name], share)
 		s.Record(rss, gauge.name, float64(peak[g])/(1<<20))
-		s.Record(cpu, gauge.name, 100*(last[g].cpu-first[g].cpu).Seconds()/last[g].at.Sub(first[g].at).Seconds())
+		s.Record(cpu, gauge.name, share)
 	}
-	return nil
+	return shares, nil
 }
 
 type usage struct {

@@ -90,6 +90,7 @@ func blocks(results report.Results) map[string]string {
 		"members":     scaleTable(memberSizes, func(z size) int { return z.members }).Markdown(results),
 		"services":    scaleTable(serviceSizes, func(z size) int { return z.services }).Markdown(results),
 		"connections": scaleTable(connectionSizes, func(z size) int { return z.connections }).Markdown(results),
+		"start":       startTable.Markdown(results),
 		"shares":      sharesTable.Markdown(results),
 	}
 }

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/bench/report"
-	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/stopwatch"
@@ -20,7 +18,7 @@ const (
 	scaleWarmUp  = time.Second
 	scaleChanges = 21
 	// An agent with very many sockets counts them only every few seconds, and the window must span several counts.
-	scaleWindow = 30 * time.Second
+	scaleWindow = 25 * time.Second
 
 	scaleRSS   report.Measure = "agent's RSS, MiB"
 	scaleCPU   report.Measure = "agent's CPU, % of a core"
@@ -58,7 +56,7 @@ func runScale(ctx context.Context, s *session) error {
 			return fmt.Errorf("%s: %w", z.name, err)
 		}
 	}
-	return nil
+	return s.measureStarts(ctx)
 }
 
 func (z size) measureAgents(ctx context.Context, c *closers, s *session) error {
@@ -73,7 +71,7 @@ func (z size) measureAgents(ctx context.Context, c *closers, s *session) error {
 	if err := fleet.Sleep(ctx, s.window(scaleWarmUp)); err != nil {
 		return err
 	}
-	if err := s.watch(ctx, agentGauges(z.name, cluster.Nodes), s.window(scaleWindow), scaleRSS, scaleCPU); err != nil {
+	if _, err := s.watch(ctx, agentGauges(z.name, cluster.Nodes), s.window(scaleWindow), scaleRSS, scaleCPU); err != nil {
 		return err
 	}
 	if err := await(ctx, func() error { return z.counted(ctx, cluster) }); err != nil {
@@ -111,8 +109,8 @@ func (z size) measureDrains(ctx context.Context, c *closers, s *session, cluster
 // timeRequest returns how long after a request to an agent each dataplane switched tables. It speaks
 // to the admin socket itself, since starting `xdplb drain` takes longer than what is timed.
 func timeRequest(node *fleet.Node, path string, watches [2]*stopwatch.TableWatch) (delays [2]time.Duration, err error) {
-	var conn net.Conn
-	if err := node.Do(func() (err error) { conn, err = net.Dial("unix", admin.SocketPath); return err }); err != nil {
+	conn, err := dialAdmin(node)
+	if err != nil {
 		return delays, err
 	}
 	defer conn.Close()

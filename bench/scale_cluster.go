@@ -23,9 +23,28 @@ const (
 	backlog              = 1 << 17
 )
 
-// start provides settled members with TCP checks. Their backends are listeners that never accept: a
-// connection waits in the kernel, established, and costs no descriptor.
+// start provides settled members.
 func (z size) start(ctx context.Context, c *closers, binary string) (*fleet.Cluster, error) {
+	cluster, err := z.provide(c, binary)
+	if err == nil {
+		err = startAgents(cluster)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return cluster, await(ctx, func() error { return fleet.Settled(ctx, cluster.Nodes...) })
+}
+
+func startAgents(cluster *fleet.Cluster) (err error) {
+	for _, node := range cluster.Nodes {
+		err = errors.Join(err, node.StartAgent())
+	}
+	return err
+}
+
+// provide makes members with TCP checks, and starts no agent. Their backends are listeners that never accept: a
+// connection waits in the kernel, established, and costs no descriptor.
+func (z size) provide(c *closers, binary string) (*fleet.Cluster, error) {
 	settings := fmt.Sprintf("attach: native\nvips:\n  - address: %s\n    services:\n", fleet.VIP)
 	first := int(fleet.API.Port())
 	for i := range z.services {
@@ -44,13 +63,12 @@ func (z size) start(ctx context.Context, c *closers, binary string) (*fleet.Clus
 			node.SetSysctl("net.core.somaxconn", fmt.Sprint(backlog)),
 			park(node.Host, z.services, func(fd, i int) error {
 				return errors.Join(unix.Bind(fd, &unix.SockaddrInet4{Port: first + i}), unix.Listen(fd, backlog))
-			}),
-			node.StartAgent())
+			}))
 		if err != nil {
 			return nil, err
 		}
 	}
-	return cluster, await(ctx, func() error { return fleet.Settled(ctx, cluster.Nodes...) })
+	return cluster, nil
 }
 
 // connect opens the size's connections through the VIP, from as many clients as that takes.

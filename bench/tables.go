@@ -6,7 +6,7 @@ const (
 	xdplb       report.Contender = "xdplb"
 	xdplbNAT    report.Contender = "xdplb NAT"
 	xdplbTunnel report.Contender = "xdplb tunnel"
-	xdplbFast   report.Contender = "xdplb at 5 ms"
+	xdplbFast   report.Contender = "xdplb at 3 ms"
 	katran      report.Contender = "Katran"
 	direct      report.Contender = "direct"
 	haproxy     report.Contender = "HAProxy"
@@ -90,18 +90,22 @@ var failoverTable = report.Table{
 	Heading:    "after the holder's power cut",
 	Contenders: []report.Contender{xdplb, xdplbFast, pairGuide, pairFastest},
 	Rows: []report.Row{
-		row(outage, report.AtMost(xdplb, 100), report.Below(xdplbFast, pairFastest)),
+		row(outage, report.AtMost(xdplb, 45), report.AtMost(xdplbFast, 10), report.Below(xdplbFast, pairFastest)),
 		row(bystandersLost, report.Never(xdplb), report.Never(xdplbFast)),
 		row(failedAttempts),
 		{Measure: lastReset, Only: []report.Contender{xdplb, xdplbFast}},
 	},
 }
 
+var withBFD = []report.Contender{frrBFD, birdBFD}
+
 var routedTable = report.Table{
 	Heading:    "after a master's power cut; and while idle",
 	Contenders: []report.Contender{frrBFD, birdBFD, frrAlone},
 	Rows: []report.Row{
-		row(outage, report.AtMost(frrBFD, 250), report.AtMost(birdBFD, 250)),
+		row(outage, report.AtMost(frrBFD, 200), report.AtMost(birdBFD, 200)),
+		{Measure: routerNotices, Only: withBFD},
+		{Measure: beyondRouter, Targets: []report.Target{report.AtMost(frrBFD, 50), report.AtMost(birdBFD, 50)}, Only: withBFD},
 		row(bystandersLost, report.Never(frrBFD), report.Never(birdBFD), report.Never(frrAlone)),
 		row(failedAttempts),
 		row(lastReset),
@@ -113,7 +117,18 @@ var routedTable = report.Table{
 var footprintTable = report.Table{
 	Heading:    "each of 3 masters",
 	Contenders: []report.Contender{xdplb, pairGuide},
-	Rows:       []report.Row{row(idleRSS, report.AtMost(xdplb, 25)), row(idleCPU, report.AtMost(xdplb, 2))},
+	Rows: []report.Row{
+		row(idleRSS, report.AtMost(xdplb, 25)),
+		row(idleCPU, report.Below(xdplb, pairGuide)),
+		row(meanIdleCPU, report.Below(xdplb, pairGuide)),
+		row(mostIdleCPU),
+	},
+}
+
+var startTable = report.Table{
+	Heading:    "12 agents started at once",
+	Contenders: []report.Contender{idleMachine, busyMachine},
+	Rows:       []report.Row{row(allReady, report.AtMost(idleMachine, 3), report.AtMost(busyMachine, 3)), row(startCPU)},
 }
 
 var sharesTable = report.Table{
