@@ -2,16 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/xdplb/xdplb/bench/report"
-	"github.com/xdplb/xdplb/bench/usage"
+	"github.com/xdplb/xdplb/internal/usage"
 	"github.com/xdplb/xdplb/lab/fleet"
 )
 
@@ -21,6 +21,9 @@ const (
 
 	idleRSS report.Measure = "RSS, MiB"
 	idleCPU report.Measure = "idle CPU, % of a core"
+	// The holder's agent does more than a standby's, so the median of three flatters.
+	meanIdleCPU report.Measure = "idle CPU, mean of the 3"
+	mostIdleCPU report.Measure = "idle CPU, busiest of the 3"
 )
 
 // runFootprint watches three idle masters of each kind, over the same seconds.
@@ -44,7 +47,21 @@ func runFootprint(ctx context.Context, s *session) error {
 		if err := fleet.Sleep(ctx, s.window(idleWarmUp)); err != nil {
 			return err
 		}
-		return errors.Join(usage.Watch(ctx, s.Part, gauges, s.window(idleWindow), idleRSS, idleCPU), fleet.Settled(ctx, cluster.Nodes...))
+		if err := usage.Watch(ctx, s.Part, gauges, s.window(idleWindow), idleRSS, idleCPU); err != nil {
+			return err
+		}
+		for _, name := range footprintTable.Contenders {
+			var sum float64
+			shares := s.Samples(idleCPU, name)
+			for _, share := range shares {
+				sum += share
+			}
+			if len(shares) > 0 {
+				s.Record(meanIdleCPU, name, sum/float64(len(shares)))
+				s.Record(mostIdleCPU, name, slices.Max(shares))
+			}
+		}
+		return fleet.Settled(ctx, cluster.Nodes...)
 	})
 }
 

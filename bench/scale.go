@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplb/xdplb/bench/report"
-	"github.com/xdplb/xdplb/bench/usage"
-	"github.com/xdplb/xdplb/control/admin"
+	"github.com/xdplb/xdplb/internal/usage"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/stopwatch"
@@ -21,7 +19,7 @@ const (
 	scaleWarmUp  = time.Second
 	scaleChanges = 21
 	// An agent with very many sockets counts them only every few seconds, and the window must span several counts.
-	scaleWindow = 30 * time.Second
+	scaleWindow = 25 * time.Second
 
 	scaleRSS   report.Measure = "agent's RSS, MiB"
 	scaleCPU   report.Measure = "agent's CPU, % of a core"
@@ -59,7 +57,7 @@ func runScale(ctx context.Context, s *session) error {
 			return fmt.Errorf("%s: %w", z.name, err)
 		}
 	}
-	return nil
+	return s.measureStarts(ctx)
 }
 
 func (z size) measureAgents(ctx context.Context, c *closers, s *session) error {
@@ -112,8 +110,8 @@ func (z size) measureDrains(ctx context.Context, c *closers, s *session, cluster
 // timeRequest returns how long after a request to an agent each dataplane switched tables. It speaks
 // to the admin socket itself, since starting `xdplb drain` takes longer than what is timed.
 func timeRequest(node *fleet.Node, path string, watches [2]*stopwatch.TableWatch) (delays [2]time.Duration, err error) {
-	var conn net.Conn
-	if err := node.Do(func() (err error) { conn, err = net.Dial("unix", admin.SocketPath); return err }); err != nil {
+	conn, err := dialAdmin(node)
+	if err != nil {
 		return delays, err
 	}
 	defer conn.Close()

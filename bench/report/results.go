@@ -48,6 +48,14 @@ func (p *Part) Record(measure Measure, contender Contender, sample float64) {
 	p.Figures[i].Summary = summarise(p.samples[i])
 }
 
+// Samples returns those that this run has recorded for a figure.
+func (p *Part) Samples(measure Measure, contender Contender) []float64 {
+	if i := p.index(measure, contender); i >= 0 {
+		return p.samples[i]
+	}
+	return nil
+}
+
 func (p *Part) index(measure Measure, contender Contender) int {
 	return slices.IndexFunc(p.Figures, func(f Figure) bool { return f.Measure == measure && f.Contender == contender })
 }

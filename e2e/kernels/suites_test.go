@@ -125,6 +125,10 @@ var fullCut = []suite{
 		},
 	},
 	{
+		directory: "control/liveness",
+		tests:     []string{"TestTheWatchdogSoundsWhenItsMembersHeartbeatsStirOrStop"},
+	},
+	{
 		directory: "internal/selftest",
 		tests:     []string{"TestKernelAnswersProbesAsItWouldClients"},
 	},

@@ -16,7 +16,7 @@ import (
 
 	"github.com/xdplb/xdplb/bench/kubeadm"
 	"github.com/xdplb/xdplb/bench/report"
-	"github.com/xdplb/xdplb/bench/usage"
+	"github.com/xdplb/xdplb/internal/usage"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 

@@ -50,6 +50,12 @@ type reading struct {
 	cpu      time.Duration
 }
 
+// CPUTime returns what the gauge's processes have used since they started.
+func (g Gauge) CPUTime() (time.Duration, error) {
+	now, err := g.read()
+	return now.cpu, err
+}
+
 // read uses the processes' CPU clocks, since /proc/PID/stat counts in steps of 10 ms.
 func (g Gauge) read() (reading, error) {
 	const schedulerClock = 2 // CPUCLOCK_SCHED, as clock_getcpuclockid(3) encodes it
