@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xdplb/xdplb/bench/kubeadm"
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/internal/kubeadmbench"
 )
 
 // Paths in the docs directory.
@@ -78,6 +78,7 @@ func firstRows(table report.Table, count int) report.Table {
 // blocks returns what stands between the page's markers.
 func blocks(results report.Results) map[string]string {
 	return map[string]string{
+		"summary":     summary(results),
 		"runs":        runs(results),
 		"forwarding":  forwardingTable.Markdown(results),
 		"paths":       wholePathTable.Markdown(results),
@@ -89,7 +90,7 @@ func blocks(results report.Results) map[string]string {
 		"failover":    failoverTable.Markdown(results),
 		"routed":      routedTable.Markdown(results),
 		"footprint":   footprintTable.Markdown(results),
-		"kubeadm":     kubeadm.Table.Markdown(results),
+		"kubeadm":     kubeadmbench.Table.Markdown(results),
 		"members":     scaleTable(memberSizes, func(z size) int { return z.members }).Markdown(results),
 		"services":    scaleTable(serviceSizes, func(z size) int { return z.services }).Markdown(results),
 		"connections": scaleTable(connectionSizes, func(z size) int { return z.connections }).Markdown(results),

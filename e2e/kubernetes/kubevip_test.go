@@ -16,8 +16,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
-	"github.com/xdplb/xdplb/bench/kubeadm"
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/internal/kubeadmbench"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
@@ -44,16 +44,16 @@ func TestBesideKubeVIP(t *testing.T) {
 	c.importKubeVIP(t)
 	c.unpackage(t)
 	c.follow(t, recipeIn(t, kubeadmPage, "Make the cluster"))
-	c.measure(t, part, contender{kubeadm.XDPLB, "xdplb", func(t *testing.T) { c.awaitReady(t, 1) }})
+	c.measure(t, part, contender{kubeadmbench.XDPLB, "xdplb", func(t *testing.T) { c.awaitReady(t, 1) }})
 
 	for _, m := range c.masters {
 		m.run(t, "xdplb uninstall")
 		requireCleanKernel(t, m)
 	}
 	c.startKubeVIP(t, "")
-	c.measure(t, part, contender{kubeadm.KubeVIP, "kube-vip", c.awaitKubeVIP})
+	c.measure(t, part, contender{kubeadmbench.KubeVIP, "kube-vip", c.awaitKubeVIP})
 	c.startKubeVIP(t, "--leaseDuration 5 --leaseRenewDuration 3 --leaseRetry 1")
-	c.measure(t, part, contender{kubeadm.KubeVIPQuick, "kube-vip", c.awaitKubeVIP})
+	c.measure(t, part, contender{kubeadmbench.KubeVIPQuick, "kube-vip", c.awaitKubeVIP})
 
 	labtest.Check(t, os.WriteFile(*figuresFile, labtest.Must(json.Marshal(part))(t), 0o600))
 }

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplb/xdplb/bench/kubeadm"
 	"github.com/xdplb/xdplb/bench/report"
+	"github.com/xdplb/xdplb/internal/kubeadmbench"
 	"github.com/xdplb/xdplb/internal/usage"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
@@ -52,7 +52,7 @@ func (c *cluster) measure(t *testing.T, part *report.Part, who contender) {
 	for _, m := range c.masters {
 		gauges = append(gauges, usage.Gauge{Name: who.name, PIDs: m.processes(t, who.program)})
 	}
-	labtest.Check(t, usage.Watch(t.Context(), part, gauges, *idleWindow, kubeadm.RSS, kubeadm.IdleCPU))
+	labtest.Check(t, usage.Watch(t.Context(), part, gauges, *idleWindow, kubeadmbench.RSS, kubeadmbench.IdleCPU))
 
 	for range *cuts {
 		c.measureCut(t, part, who.name).powerOn(t)
@@ -108,9 +108,9 @@ func (c *cluster) measureCut(t *testing.T, part *report.Part, name report.Conten
 	lost, broken := len(watches)-len(others), len(awaitWatches(t, c.mastersBut(holder)[0], others))
 	t.Logf("%s: connections failed for %s after the cut of %s, which had %d watches; %d of the other %d broke",
 		name, outage.Round(time.Millisecond), holder.Name(), lost, broken, len(others))
-	part.Record(kubeadm.Outage, name, outage.Seconds()*1e3)
-	part.Record(kubeadm.WatchesOnDead, name, 100*float64(lost)/watchesPerCut)
-	part.Record(kubeadm.WatchesOnOther, name, 100*float64(broken)/watchesPerCut)
+	part.Record(kubeadmbench.Outage, name, outage.Seconds()*1e3)
+	part.Record(kubeadmbench.WatchesOnDead, name, 100*float64(lost)/watchesPerCut)
+	part.Record(kubeadmbench.WatchesOnOther, name, 100*float64(broken)/watchesPerCut)
 	return holder
 }
 

@@ -1,5 +1,5 @@
-// Package kubeadm names the figures that e2e/kubernetes measures on a real cluster, and that bench publishes.
-package kubeadm
+// Package kubeadmbench names the figures that e2e/kubernetes measures on a real cluster, and that bench publishes.
+package kubeadmbench
 
 import "github.com/xdplb/xdplb/bench/report"
 
