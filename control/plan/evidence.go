@@ -85,7 +85,7 @@ func (s *silence) count(h hearing, address netip.Addr, witnessed bool) {
 		s.pardon(h)
 	case h.at.Round:
 		// On a busy machine very short rounds are often late, and that is no stall.
-		s.witnessed += min(h.at.sinceRound, 2*max(h.round, config.DefaultProbeInterval))
+		s.witnessed += min(h.at.sinceRound, max(2*h.round, min(2*config.DefaultProbeInterval, h.goneAfter/16)))
 	}
 	s.lastSign = sign.At
 }

@@ -58,7 +58,7 @@ func (p *Planner) pace(at *moment, plan *Plan) (pace Pace) {
 	}
 	p.pacing.revision, p.pacing.roster = p.revision, p.roster.edition
 
-	holder := p.soleHolder()
+	holder := p.soleHolder(at.now)
 	switch {
 	case holder != nil:
 		pace.Holder = holder.record.report.Instance
@@ -107,9 +107,10 @@ func (p *Planner) everyVIP(is func(*vip) bool) bool {
 }
 
 // soleHolder returns the other member that holds every VIP, if it may be judged in a hurry.
-func (p *Planner) soleHolder() (holder *peer) {
+func (p *Planner) soleHolder(now time.Time) (holder *peer) {
 	for _, v := range p.vips {
-		if !v.timers.mayHurry() || !v.segment.Carrier || v.election.claim.Held || !v.config.AnnounceBy.NeedsSubnet() {
+		hasSteadyLink := v.segment.Carrier && !now.Before(v.own.linkSettlesAt)
+		if !v.timers.mayHurry() || !hasSteadyLink || v.election.claim.Held || !v.config.AnnounceBy.NeedsSubnet() {
 			return nil
 		}
 		i := slices.IndexFunc(v.peers.all, (*peer).holdsWithAgent)

@@ -55,8 +55,11 @@ func (p *pacer) follow(pace plan.Pace, seen plan.Observations, settings *Setting
 		p.watched = 0
 	case seen.Round && (pace.MayRest || p.watched != pace.Holder):
 		heard := p.watch(settings, pace.MayRest)
-		p.watched, p.rested = pace.Holder, pace.MayRest && heard == loader.CalmHeartbeat
-		if heard == loader.NoHeartbeat {
+		p.rested = pace.MayRest && heard == loader.CalmHeartbeat
+		switch {
+		case heard != loader.NoHeartbeat:
+			p.watched = pace.Holder
+		case p.watched != pace.Holder: // Otherwise the alarm is on its way.
 			p.watched = 0
 		}
 	}
