@@ -43,9 +43,11 @@ func TestXDPProgramThatDiffersInAnyWayIsNotIdentical(t *testing.T) {
 		// The kernel's tag is blind to this one.
 		"which constant is read": func(_ *testing.T, b *build) {
 			code := b.spec.Programs[bpfProgXdplbXdp].Instructions
-			readsConstant := func(i asm.Instruction) bool { return i.IsLoadFromMap() && i.Reference() == ".rodata" }
-			const offsetsLowestBit = 1 << 32
-			code[slices.IndexFunc(code, readsConstant)].Constant ^= offsetsLowestBit
+			const nextByte = 1 << 32 // The upper half is the offset.
+			readsFirstConstant := func(i asm.Instruction) bool {
+				return i.IsLoadFromMap() && i.Reference() == ".rodata" && uint64(i.Constant) < nextByte
+			}
+			code[slices.IndexFunc(code, readsFirstConstant)].Constant += nextByte
 		},
 	}
 
