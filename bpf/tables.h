@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // What the agent tells the dataplane. These maps are pinned and outlive the agent, so the loader
-// converts those of the last release. docs/wire.md says which changes to any map allow that.
+// converts those of the last release. docs/development/wire.md says which changes to any map allow that.
 #pragma once
 
 #include "base.h"

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: (BSD-2-Clause OR GPL-2.0-only)
 // What nodes of different versions must agree on: the flow hash, the marks, and the datagrams on
-// CONTROL_PORT. docs/wire.md describes them.
+// CONTROL_PORT. docs/development/wire.md describes them.
 #pragma once
 
 #include "tables.h"

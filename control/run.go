@@ -1,5 +1,5 @@
 // Package control starts, stops and removes the agent. It only wires the parts together: the sources, the
-// step with its planner, the reconcilers and the advertisers. docs/architecture.md shows how they fit.
+// step with its planner, the reconcilers and the advertisers. docs/development/architecture.md shows how they fit.
 package control
 
 import (

@@ -285,7 +285,7 @@ func TestQuestionsAboutTheMastersCostLittleAndAreNotAmplified(t *testing.T) {
 		}
 	}
 	if replies == 0 {
-		t.Error("a question as docs/wire.md gives it is not answered")
+		t.Error("a question as docs/development/wire.md gives it is not answered")
 	}
 	f.settle(f.masters...)
 	f.awaitMasters(fleet.API, f.masters)

@@ -10,7 +10,8 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// The files named model_* are docs/wire.md in plain Go. They share no code with the dataplane or with table.Rows.
+// The files named model_* are docs/development/wire.md in plain Go.
+// They share no code with the dataplane or with table.Rows.
 
 const (
 	golden = 0x9e3779b97f4a7c15

@@ -152,7 +152,7 @@ func TestAWrappedReplyIsFoundBehindXDPWhereverItLies(t *testing.T) {
 	equal(t, "the verdict", verdicts[bpfProgXdplbTc][int32(code)], transmit)
 }
 
-// The vector of docs/wire.md.
+// The vector of docs/development/wire.md.
 func TestTunnelTag(t *testing.T) {
 	inner := ipv4.segment(40000, 6443).sent(hostSelf, hostBackend, markTry)
 	inner.from = netip.MustParseAddrPort("198.51.100.7:40000")

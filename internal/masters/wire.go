@@ -17,7 +17,7 @@ import (
 	"github.com/xdplb/xdplb/loader/table"
 )
 
-// docs/wire.md has the layouts.
+// docs/development/wire.md has the layouts.
 const (
 	nonceSize      = 8
 	headSize       = 5 + nonceSize

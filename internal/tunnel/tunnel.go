@@ -1,5 +1,5 @@
 // Package tunnel wraps packets as the dataplane does, for the agent's probes, and derives the keys that tag them.
-// docs/wire.md has the format.
+// docs/development/wire.md has the format.
 package tunnel
 
 import (

@@ -121,7 +121,7 @@ func (all classes) next() (rankings []ranking, rank uint32) {
 // without a larger table.
 type ranking struct {
 	backend uint8
-	// rounds undo the permutation that docs/wire.md describes.
+	// rounds undo the permutation that docs/development/wire.md describes.
 	rounds     [3]struct{ inverse, xor uint32 }
 	tiebreaker uint64
 }
