@@ -9,7 +9,7 @@ import (
 )
 
 // An excuse is a reason for which a node could not help ending a viable connection. Each is stated in
-// docs/guarantees.md or docs/networks.md, and is judged by what the simulation knows to have happened,
+// docs/guarantees.md or docs/limits.md, and is judged by what the simulation knows to have happened,
 // never by what an agent believes. The owner of a connection under NAT is the node that has its flow.
 type excuse string
 
