@@ -88,7 +88,7 @@ func TestStatusWatchesRatesAndColoursOnlyATerminal(t *testing.T) {
 
 	watch := labtest.Must(node.Host.Start(lab.Cmd(binary, "status", "--watch")))(t)
 	labtest.Eventually(t, func() error {
-		if !regexp.MustCompile(`MISSED\n.*10\.0\.0\.11 +[1-9]\d* +[1-9]`).MatchString(watch.Output()) {
+		if !regexp.MustCompile(`SENT BACK\n.*10\.0\.0\.11 +[1-9]\d* +[1-9]`).MatchString(watch.Output()) {
 			return fmt.Errorf("no rates in:\n%s", watch.Output())
 		}
 		return nil

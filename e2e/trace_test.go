@@ -53,7 +53,7 @@ func TestTraceForetellsWhereConnectionsGoAndLeavesNoMark(t *testing.T) {
 					t.Errorf("%s reached %s; the trace said %s for its SYN and %s for later packets", client(i), conn.Backend, foretold[i], later)
 				}
 			}
-			expectMentions(t, c.succeed(holder, "trace", client(0).String(), service.String()), "is in slot", "Row:", "A SYN", "A later packet")
+			expectMentions(t, c.succeed(holder, "trace", client(0).String(), service.String()), "is in slot", "Backends, in order:", "A SYN", "A later packet")
 
 			unknown := labtest.Must(holder.Xdplb(t.Context(), "trace", tc.client, netip.AddrPortFrom(tc.vip, 1).String()))(t)
 			expectMentions(t, unknown.Stderr, "name one of these services", service.String())

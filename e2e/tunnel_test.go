@@ -164,7 +164,7 @@ func TestAChangeOfPathBreaksNoConnection(t *testing.T) {
 	}
 	expectMentions(t, d.statusText(holder), "by tunnel: the network filters direct return")
 	expectMentions(t, d.succeed(holder, "maps", "dump", "vips"), "by tunnel, MTU 1448")
-	expectMentions(t, d.succeed(holder, "trace", conns[0].Local.String()), "is tried at 10.0.0.12 (by tunnel, through "+other.MAC().String())
+	expectMentions(t, d.succeed(holder, "trace", conns[0].Local.String()), "is offered to 10.0.0.12 (by tunnel, through "+other.MAC().String())
 	expectMentions(t, labtest.Must(holder.Monitoring(t.Context(), "/metrics"))(t),
 		`xdplb_backend_path{backend="10.0.0.12",path="tunnel",port="6443",vip="10.0.0.10"} 1`, `xdplb_tunnel_mtu_bytes{backend="10.0.0.12",port="6443",vip="10.0.0.10"} 1448`)
 

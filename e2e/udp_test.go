@@ -228,10 +228,10 @@ func TestUDPShowsInStatusMetricsMapsAndTrace(t *testing.T) {
 	d.awaitStatus(other, "its flows", func(s admin.Status) bool { return s.VIPs[0].UDPFlows[echoServicePort] == count })
 	expectMentions(t, d.statusText(other), fmt.Sprintf("udp-7007 at 10.0.0.10:7007/udp, flows on this node: %d", count))
 	d.expectMetric(other, fmt.Sprintf(`xdplb_connections{port="7007/udp",vip="10.0.0.10"} %d`, count))
-	expectMentions(t, d.succeed(other, "maps", "dump", "services", "--service", "7007/udp"), fmt.Sprintf("0 of one datagram, and %d of more, of which 0 are displaced", count))
+	expectMentions(t, d.succeed(other, "maps", "dump", "services", "--service", "7007/udp"), fmt.Sprintf("0 of one datagram, and %d of more, of which the hash would put 0 elsewhere", count))
 
 	client := flows.sockets[slices.Index(flows.owners, other.Name())].LocalAddr().String()
-	expectMentions(t, d.succeed(holder, "trace", client, "10.0.0.10:7007/udp"), "A datagram", "is tried at 10.0.0.12")
+	expectMentions(t, d.succeed(holder, "trace", client, "10.0.0.10:7007/udp"), "A datagram", "is offered to 10.0.0.12")
 	expectMentions(t, d.succeed(other, "trace", client, "10.0.0.10:7007/udp"), "is taken")
 	d.expectDiagnosis(holder, nil)
 }

@@ -34,8 +34,8 @@ func mapSections() []mapSection {
 		{"links", tables, "interfaces that run the dataplane", func(to *dump, from dump) { to.Links = from.Links }, writeMapLinks},
 		{"members", tables, "nodes that run one", func(to *dump, from dump) { to.Members = from.Members }, writeMapMembers},
 		{"vips", tables, "addresses, and where members are on their segments", func(to *dump, from dump) { to.VIPs = from.VIPs }, writeMapVIPs},
-		{"services", []string{"tables", "row_sets", "passes", "passed_syns", "udp_flows"}, "backends and their shares of slots", func(to *dump, from dump) { to.Services = from.Services }, writeMapServices},
-		{"hints", nil, "where connections that are not on their first choice were last found", func(to *dump, from dump) { to.Hints = from.Hints }, writeMapHints},
+		{"services", []string{"tables", "row_sets", "passes", "passed_syns", "udp_flows"}, "backends and their shares of the slots (hash buckets)", func(to *dump, from dump) { to.Services = from.Services }, writeMapServices},
+		{"hints", nil, "where connections were last found, if not where the hash puts them", func(to *dump, from dump) { to.Hints = from.Hints }, writeMapHints},
 		{"counters", []string{"backends", "reasons", "clock_readings", "confirmed", "walked_syns", "fragment_ports", "tunnel_ends", "tunnel_recent", "tunnel_senders"}, "packets by backend and by reason", func(to *dump, from dump) { to.Counters = from.Counters }, writeMapCounters},
 		{"echoes", []string{"echo_replies"}, "latest replies of other dataplanes", func(to *dump, from dump) { to.Echoes = from.Echoes }, writeMapEchoes},
 		{"rivals", []string{"rival_counts", "rival_acks"}, "other machines' claims to a VIP", func(to *dump, from dump) { to.Rivals = from.Rivals }, writeMapRivals},
@@ -79,7 +79,7 @@ func newMapsDumpCommand(proc process, pins loader.Pins) *cobra.Command {
 	var filter mapFilter
 	cmd.Flags().TextVar(&filter.vip, "vip", netip.Addr{}, "leave out what concerns other VIPs than this `address`")
 	cmd.Flags().StringVar(&filter.service, "service", "", "leave out what concerns other services than the one with this `name` or port")
-	withRows := cmd.Flags().Bool("rows", false, "print the row of every slot")
+	withRows := cmd.Flags().Bool("rows", false, "print each slot's backends, in order")
 	whole := cmd.Flags().Bool("all", false, "print every entry of every map, in place of the summary")
 
 	cmd.RunE = func(_ *cobra.Command, args []string) error {

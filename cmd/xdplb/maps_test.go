@@ -96,18 +96,18 @@ vips: addresses, and where members are on their segments
     10.0.0.12  10.0.0.12  02:00:00:00:00:02
   fd00::10: for this node's own clients only
 
-services: backends and their shares of slots
+services: backends and their shares of the slots (hash buckets)
   10.0.0.10:6443 api
     this node's backend: 10.0.0.10:6443, not Ready
     peers for its own clients: 10.0.0.12:6443
-    a packet that nobody takes: draws a reset
+    a packet that nobody takes: is answered with a reset
     BACKEND    STATE     SLOTS                             NEW CONNECTIONS
     10.0.0.11  Draining   50.0%  ############............    0.0%
     10.0.0.12  Ready      50.0%  ############............  100.0%
 
   [fd00::10]:80 web\x1b[2J\n\t
     peers for its own clients: none
-    a packet that nobody takes: is dropped, as its owner may return
+    a packet that nobody takes: is dropped, as its backend may return
 `
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v, and (-want +got):\n%s", err, diff)
@@ -145,14 +145,14 @@ members: nodes that run one
 vips: addresses, and where members are on their segments
   none
 
-services: backends and their shares of slots
+services: backends and their shares of the slots (hash buckets)
   none
 
-hints: where connections that are not on their first choice were last found
+hints: where connections were last found, if not where the hash puts them
   none
 
 counters: packets by backend and by reason
-  BACKEND    PACKETS  BYTES  SYNS  MISSES
+  BACKEND    PACKETS  BYTES  SYNS  SENT BACK
   10.0.0.12  1        2      3     4
 
   REASON    COUNT

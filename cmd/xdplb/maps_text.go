@@ -91,7 +91,7 @@ func writeMapMembers(w io.Writer, dump loader.Dump) {
 
 func writeMapVIPs(w io.Writer, dump loader.Dump) {
 	for _, vip := range dump.VIPs {
-		role := mapChoice(vip.Holder, mapChoice(vip.Yielded, "this node held it, and yielded to a rival", "this node is the holder"), "this node is not the holder")
+		role := mapChoice(vip.Holder, mapChoice(vip.Yielded, "this node held it, and yielded to another machine", "this node is the holder"), "this node is not the holder")
 		if vip.Interface.Index == 0 {
 			fmt.Fprintf(w, "%s: for this node's own clients only\n", vip.Address)
 		} else {
@@ -121,22 +121,22 @@ func writeMapServices(w io.Writer, dump loader.Dump) {
 			fmt.Fprintln(w, "  while that is Ready, it gets every new connection that reaches this node")
 		}
 		if service.Overflows {
-			fmt.Fprintln(w, "  a walk goes on past its row, to every backend")
+			fmt.Fprintln(w, "  a packet that its slot's backends send back is offered to all the others")
 		}
 		fmt.Fprintf(w, "  peers for its own clients: %s\n", listOrNone(mapStrings(service.Peers)))
-		refusal := "draws a reset"
+		refusal := "is answered with a reset"
 		if service.Protocol == table.UDP {
 			refusal = "is refused"
 			fmt.Fprintf(w, "  a datagram goes %s\n", mapChoice(service.Seeks, "first to each backend that may have its flow", "straight where the hash says"))
-			fmt.Fprintf(w, "  flows on this node: %d of one datagram, and %d of more, of which %d are displaced\n",
+			fmt.Fprintf(w, "  flows on this node: %d of one datagram, and %d of more, of which the hash would put %d elsewhere\n",
 				service.Flows.New, service.Flows.Lasting, service.Flows.Displaced)
 		}
-		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its owner may return", refusal))
+		fmt.Fprintf(w, "  a packet that nobody takes: %s\n", mapChoice(service.Patient, "is dropped, as its backend may return", refusal))
 		writeMapTable(w, "  BACKEND\tSTATE\tSLOTS\t\tNEW CONNECTIONS", service.Backends, func(b loader.BackendDump) string {
 			return fmt.Sprintf("  %s\t%s\t%s\t%s\t%s", b.Member, describeBackend(b), slotShare(b.Slots), slotBar(b.Slots), slotShare(b.SYNSlots))
 		})
 		if service.Rows != nil {
-			fmt.Fprintln(w, "   SLOT  ROW")
+			fmt.Fprintln(w, "   SLOT  BACKENDS, IN ORDER")
 		}
 		for slot, row := range service.Rows {
 			fmt.Fprintf(w, "  %5d  %s\n", slot, listOrNone(mapStrings(row)))
@@ -170,7 +170,7 @@ func slotBar(slots int) string {
 
 func writeMapCounters(w io.Writer, dump loader.Dump) {
 	backends, reasons := dump.Counters.Backends, dump.Counters.Reasons
-	writeMapTable(w, "BACKEND\tPACKETS\tBYTES\tSYNS\tMISSES", slices.SortedFunc(maps.Keys(backends), table.MemberID.Compare), func(id table.MemberID) string {
+	writeMapTable(w, "BACKEND\tPACKETS\tBYTES\tSYNS\tSENT BACK", slices.SortedFunc(maps.Keys(backends), table.MemberID.Compare), func(id table.MemberID) string {
 		c := backends[id]
 		return fmt.Sprintf("%s\t%d\t%d\t%d\t%d", id, c.Packets, c.Bytes, c.SYNs, c.Misses)
 	})

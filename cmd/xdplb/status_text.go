@@ -180,7 +180,7 @@ func (s *statusSheet) addRates(earlier reading) {
 	if len(backends) == 0 {
 		return
 	}
-	rows := []string{"SENT EACH SECOND TO\tSYNS\tPACKETS\tKILOBYTES\tMISSED"}
+	rows := []string{"SENT EACH SECOND TO\tSYNS\tPACKETS\tKILOBYTES\tSENT BACK"}
 	for _, member := range slices.SortedFunc(maps.Keys(backends), table.MemberID.Compare) {
 		now, then := backends[member], earlier.Backends[member]
 		rows = append(rows, fmt.Sprintf("%s\t%.0f\t%.0f\t%.1f\t%.0f", member, rate(now.SYNs, then.SYNs), rate(now.Packets, then.Packets),

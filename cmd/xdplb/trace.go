@@ -19,7 +19,7 @@ func newTraceCommand(proc process) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "trace CLIENT[:PORT] [VIP:PORT[/udp]]",
 		Short: "Show where this node would send a client's packets",
-		Long: `Show a connection's slot and row, and where this node would send its SYN and its later packets,
+		Long: `Show which backends this node would offer a connection's SYN and its later packets to, and in what order,
 or the same for a UDP flow's datagrams.
 
 The answer comes from running the real program by the live table. No packet is sent, and no counter
@@ -65,7 +65,7 @@ func parseTraceArgs(args []string) (client netip.AddrPort, service table.Service
 }
 
 func writeTrace(w io.Writer, t trace.Trace) error {
-	fmt.Fprintf(w, "%s to %s is in slot %d.\n", t.Client, t.Protocol.At(t.Service), t.Slot)
+	fmt.Fprintf(w, "%s to %s is in slot (hash bucket) %d.\n", t.Client, t.Protocol.At(t.Service), t.Slot)
 	if !t.Holder {
 		fmt.Fprintln(w, "This node does not hold the VIP, so the packets may reach another, which goes by its own table.")
 	}
@@ -73,7 +73,7 @@ func writeTrace(w io.Writer, t trace.Trace) error {
 	for _, backend := range t.Row {
 		row = append(row, fmt.Sprintf("%s (%s%s)", backend.Member, mapChoice(backend.Self, "this node, ", ""), backend.State))
 	}
-	fmt.Fprintln(w, "Row:", listOrNone(row))
+	fmt.Fprintln(w, "Backends, in order:", listOrNone(row))
 
 	if t.Protocol == table.UDP {
 		writeWalk(w, "A datagram", t.Later, "refused")
@@ -82,14 +82,15 @@ func writeTrace(w io.Writer, t trace.Trace) error {
 	}
 	writeWalk(w, "A SYN", t.SYN, "refused")
 	writeWalk(w, "A later packet", t.Later, "answered with a reset")
+	fmt.Fprintln(w, "\nThe second pass settles for less: a backend that is not Ready, or a connection in TIME_WAIT.")
 	return nil
 }
 
 func writeWalk(w io.Writer, packet string, walk trace.Walk, refusal string) {
 	var steps []string
 	for _, try := range walk.Tries {
-		steps = append(steps, fmt.Sprintf("is tried at %s (%s%s)%s", try.Member, mapChoice(try.Tunnel, "by tunnel, through ", ""), try.MAC,
-			mapChoice(try.SecondPass, ", in the second pass", "")+mapChoice(try.Hinted, ", by a hint", "")))
+		steps = append(steps, fmt.Sprintf("is offered to %s (%s%s)%s", try.Member, mapChoice(try.Tunnel, "by tunnel, through ", ""), try.MAC,
+			mapChoice(try.SecondPass, ", in the second pass", "")+mapChoice(try.Hinted, ", where it was last found", "")))
 	}
 	switch walk.End {
 	case trace.Taken:
@@ -102,7 +103,7 @@ func writeWalk(w io.Writer, packet string, walk trace.Walk, refusal string) {
 		steps = append(steps, "is dropped, for the client to send again")
 	}
 	if walk.PassedOver > 0 {
-		packet += fmt.Sprintf(", which passes over the first %d Ready for having more than their share,", walk.PassedOver)
+		packet += fmt.Sprintf(", which skips the first %d Ready backends for having more than their share,", walk.PassedOver)
 	}
-	fmt.Fprintf(w, "\n%s\n  %s\n", packet, strings.Join(steps, "\n  after a miss, "))
+	fmt.Fprintf(w, "\n%s\n  %s\n", packet, strings.Join(steps, "\n  if sent back, it "))
 }

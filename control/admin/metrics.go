@@ -69,7 +69,7 @@ var (
 	awaited     = gauge("service_awaited", "Whether the service has never had a backend, while another of the VIP's takes connections.", "vip", "port")
 	closed      = counter("closed_connections", "Connections that this node closed for `xdplb rebalance` and `xdplb drain --close`.")
 
-	announcing    = gauge("announcing", "Whether this node draws the VIP's traffic. Absent on a client, and with `announce: false`.", "vip")
+	announcing    = gauge("announcing", "Whether this node announces the VIP, to get its traffic. Absent on a client, and with `announce: false`.", "vip")
 	notifyCalls   = counter("notify_calls", "Calls of the VIP's notify hook that succeeded or failed.", "vip", "result")
 	notifyFailing = gauge("notify_failing", "Whether the latest call of the VIP's notify hook failed.", "vip")
 
@@ -81,9 +81,9 @@ var (
 	bfdUp       = gauge("bfd_session_up", "Whether the neighbour follows this node by BFD. Absent without `bfd`.", "neighbor", "interface")
 	bfdFailures = counter("bfd_session_failures", "Times that BFD with the neighbour has ceased to be up.", "neighbor", "interface")
 
-	memberLive  = gauge("member_live", "Whether the member's dataplane answers echoes.", "vip", "member")
+	memberLive  = gauge("member_live", "Whether the member's dataplane answers liveness probes.", "vip", "member")
 	memberAgent = gauge("member_agent", "Whether the member has an agent that this node hears from.", "vip", "member")
-	roundTrip   = gauge("echo_round_trip_seconds", "The latest echo's round trip to a live member.", "vip", "member")
+	roundTrip   = gauge("echo_round_trip_seconds", "The latest liveness probe's round trip to a live member.", "vip", "member")
 
 	mastersKnown     = gauge("masters_known", "How many masters a client has learnt of. Absent on a member.", "vip", "port")
 	mastersAnswering = gauge("masters_answering", "How many masters have told a client their list within 5 s. At 0 it can't follow them.", "vip", "port")
@@ -99,7 +99,7 @@ var (
 	backendSYNs        = counter("backend_syns", "New connections that this node offered to the backend.", "backend")
 	backendMisses      = counter("backend_misses", "Packets that the backend sent back to this node.", "backend")
 
-	misses = counter("dataplane_misses", "Tries that this node did not take.", "reason")
+	misses = counter("dataplane_misses", "Packets that another node offered to this one, and that it sent back.", "reason")
 	drops  = counter("dataplane_drops", "Packets that this node dropped.", "reason")
 	resets = counter("dataplane_resets", "Packets that no backend took, left to this node's stack to reset.", "reason")
 	events = counter("dataplane_events", "All else that the dataplane counts.", "reason")
