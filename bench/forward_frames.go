@@ -18,7 +18,7 @@ const (
 	// The services on these ports have their listener at forwardPort. Netfilter translates the second.
 	steeredPort, translatedPort uint16 = 0x3000, 0x3100
 
-	forwardTry, forwardMiss = 160, 176 // marks; see docs/wire.md
+	forwardTry, forwardMiss = 160, 176 // marks; see docs/development/wire.md
 
 	manyFlows = 1 << 20
 
