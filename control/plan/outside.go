@@ -46,8 +46,8 @@ type outsideView struct {
 // judgeFromOutside adds this node's Faults and Answers to its report, takes out the backends that do worse
 // than another, and adds to the plan what must go on being tested.
 func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
-	if !v.segment.Carrier || v.segment.Unconfirmed {
-		return // Nothing would be answered, for reasons that are known already.
+	if !v.segment.Carrier {
+		return // Nothing would be answered, for a reason that is known already.
 	}
 	view := outsideView{origin: v.origin}
 	var translator *peer
@@ -67,7 +67,9 @@ func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
 		if !view.id().IsUDP() { // A datagram is tested only as far as this node's own sockets, and never comes by NAT.
 			view.translator, testable = translator, testable || view.backend.Redirected
 		}
-		if view.service.Status.listens() && testable {
+		// No test begins before the routes are in place. One that has begun outlasts a second look at them.
+		_, begun := at.SelfTests[view.id()]
+		if view.service.Status.listens() && testable && (begun || !v.segment.Unconfirmed) {
 			view.judge(at, report, plan)
 		}
 	}

@@ -28,6 +28,7 @@ type judged struct {
 	// translates says that it holds the VIP, and that the others have a NAT path to it.
 	translates        bool
 	unready, noClient bool
+	unconfirmed       bool
 
 	report VIPReport
 	plan   Plan
@@ -59,7 +60,7 @@ func exchange(members []*judged) {
 		address := netip.AddrFrom4([4]byte{10, 0, 0, byte(11 + i)})
 		own := &ownBackend{service: config.Service{Port: 6443, TargetPort: 6443}, Backend: Backend{Listener: netip.IPv4Unspecified()}}
 		v := vip{own: ownBackends{byPort: map[table.PortID]*ownBackend{{Number: 6443}: own}}}
-		v.origin = origin{&config.VIP{Address: judgedService.Addr()}, Segment{Address: address, Carrier: true}}
+		v.origin = origin{&config.VIP{Address: judgedService.Addr()}, Segment{Address: address, Carrier: true, Unconfirmed: m.unconfirmed}}
 		v.election.claim.Held = m.translates
 
 		at := &moment{Observations: Observations{SelfTests: m.selfTest(), Verdicts: map[Check]Verdict{}}}
@@ -195,6 +196,20 @@ func TestBackendReturnsWhenMendedOrNeeded(t *testing.T) {
 		if out := settle(t, victim, other); len(out) > 0 {
 			t.Errorf("%s: %v are still out", name, out)
 		}
+	}
+}
+
+func TestAnInspectionEndsNoVerdictAndBeginsNoTest(t *testing.T) {
+	victim, newcomer := with(shutToMembers), &judged{untested: true, unconfirmed: true}
+	members := []*judged{victim, with(), newcomer}
+	settle(t, members...)
+	victim.unconfirmed = true
+	exchange(members)
+	if victim.report.Services[0].Cause != CauseUnreachable || len(victim.plan.SelfTests) != 1 {
+		t.Errorf("it should stay out, and go on being tested: %+v", victim)
+	}
+	if len(newcomer.plan.SelfTests) > 0 {
+		t.Errorf("a test began before the routes were in place: %+v", newcomer.plan.SelfTests)
 	}
 }
 
