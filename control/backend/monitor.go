@@ -74,7 +74,7 @@ func newMonitor(kernel kernel, onLatency func(time.Duration)) *Monitor {
 	return &Monitor{
 		Targets:   mailbox.New[Targets](),
 		Snapshots: mailbox.New[Snapshot](),
-		checks:    health.NewPool(onLatency),
+		checks:    health.NewLocalPool(onLatency),
 		counter:   censusTaker{kernel: kernel},
 		kernel:    kernel,
 	}

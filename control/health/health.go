@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/xdplb/xdplb/control/config"
-	"github.com/xdplb/xdplb/control/pulse"
 )
 
 // Checker runs one check against one backend.
@@ -20,11 +19,15 @@ type Checker struct {
 
 	check  config.Check
 	target netip.AddrPort
+	after  timer
 }
+
+// A timer is as time.After.
+type timer func(time.Duration) <-chan time.Time
 
 // New returns a Checker for the backend at target. It dials target as given: the caller applies check.Port.
 func New(check config.Check, target netip.AddrPort) *Checker {
-	return &Checker{check: check, target: target}
+	return &Checker{check: check, target: target, after: time.After}
 }
 
 // Run checks at once and then every interval, until ctx ends. It calls report, from the calling goroutine, with the
@@ -39,7 +42,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 	prober := newProber(c.check, c.target)
 	prober.onUnanswered = c.OnUnanswered
 	defer prober.close()
-	due := pulse.After(c.check.Interval)
+	due := c.after(c.check.Interval)
 
 	verdict := verdict{check: c.check}
 	record := func(seen attempt) {
@@ -54,7 +57,7 @@ func (c *Checker) Run(ctx context.Context, report func(Status)) {
 		case <-ctx.Done():
 			return
 		case <-due:
-			due = pulse.After(c.check.Interval)
+			due = c.after(c.check.Interval)
 			record(c.timed(ctx, prober))
 		case <-prober.hangups:
 			// A closed connection is the first sign of a crash. Only a refusal counts here, so that a server which

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/control/mailbox"
+	"github.com/xdplb/xdplb/control/pulse"
 )
 
 // A Subject is one check of one backend.
@@ -20,6 +21,7 @@ type Subject struct {
 // A Pool runs a Checker for each of a changing set of subjects.
 type Pool struct {
 	onLatency func(time.Duration)
+	after     timer
 	changed   mailbox.Mailbox[struct{}]
 	running   sync.WaitGroup
 
@@ -33,11 +35,20 @@ type Pool struct {
 func NewPool(onLatency func(time.Duration)) *Pool {
 	return &Pool{
 		onLatency:  onLatency,
+		after:      time.After,
 		changed:    mailbox.New[struct{}](),
 		cancels:    map[Subject]context.CancelFunc{},
 		verdicts:   map[Subject]Status{},
 		unanswered: map[Subject]bool{},
 	}
+}
+
+// NewLocalPool is NewPool for this machine's own servers. Their checks share the agent's other wake-ups. Those of another
+// machine's must not: every worker's would reach it in the same millisecond.
+func NewLocalPool(onLatency func(time.Duration)) *Pool {
+	pool := NewPool(onLatency)
+	pool.after = pulse.After
+	return pool
 }
 
 // Watch checks exactly these subjects from now on. Those that it was checking are not disturbed.
@@ -65,7 +76,7 @@ func (p *Pool) start(subject Subject) {
 	p.cancels[subject] = cancel
 
 	checker := New(subject.Check, subject.Target)
-	checker.OnLatency = p.onLatency
+	checker.OnLatency, checker.after = p.onLatency, p.after
 	checker.OnUnanswered = func(unanswered bool) { p.update(ctx, func() { p.unanswered[subject] = unanswered }) }
 	p.running.Go(func() {
 		checker.Run(ctx, func(status Status) { p.update(ctx, func() { p.verdicts[subject] = status }) })
