@@ -41,7 +41,7 @@ type session struct {
 // establish takes a new connection through the states OpenSent and OpenConfirm (RFC 4271, 8.2.2).
 func establish(ctx context.Context, conn net.Conn, p Peering, local netip.Addr, o offer) (*session, error) {
 	held := &holdTimer{conn: conn, patience: openTime}
-	s := &session{conn: conn, held: held, in: newReader(held), encoder: encoder{localAS: p.LocalAS, local: local}}
+	s := &session{conn: conn, held: held, in: newReader(held), encoder: encoder{localAS: p.LocalAS, local: local, adjacent: !p.Multihop}}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := s.send(p.open(o)); err != nil {

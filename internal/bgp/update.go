@@ -31,16 +31,23 @@ type encoder struct {
 	Terms
 	localAS config.AS
 	local   netip.Addr
+	// adjacent says that the router is on the link where the VIPs are served.
+	adjacent bool
 }
 
 // nextHop returns this node's address for a route, or why the router can't be given one.
 func (e encoder) nextHop(r Route) (netip.Addr, Problem) {
-	hop := r.Link.IPv6
-	if e.local.Is6() && e.local.IsLinkLocalUnicast() {
-		hop = e.local // The router may have no subnet on this link.
+	ipv4, ipv6 := r.Link.IPv4, r.Link.IPv6
+	// The router may share only this one of the link's subnets, or none, and ignores a hop in another (RFC 4271, 6.3).
+	switch {
+	case e.adjacent && e.local.Is4():
+		ipv4 = e.local
+	case e.adjacent:
+		ipv6 = e.local
 	}
-	if r.VIP.Is4() && !e.extendedNextHop {
-		hop = r.Link.IPv4
+	hop := ipv6
+	if r.VIP.Is4() && (!e.extendedNextHop || !ipv6.IsValid()) {
+		hop = ipv4
 	}
 
 	switch {
