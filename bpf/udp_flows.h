@@ -15,7 +15,9 @@ enum udp_limit {
 	UDP_FLOW_LIFETIME = 120,
 };
 
-#define UDP_FLOW_TICKS (__u32)(UDP_FLOW_LIFETIME * 1000000000ull >> UDP_TICK_BITS)
+// Another CPU may have read the clock later than this one, by as long as a hypervisor holds a CPU up.
+#define UDP_TICKS_AHEAD 64
+#define UDP_FLOW_TICKS ((__u32)(UDP_FLOW_LIFETIME * 1000000000ull >> UDP_TICK_BITS) + UDP_TICKS_AHEAD)
 
 enum udp_flow_state {
 	UDP_FLOW_NONE,
@@ -40,10 +42,9 @@ static __always_inline __u32 udp_ticks(void)
 	return coarse_now() >> UDP_TICK_BITS;
 }
 
-// Another CPU's clock may be a tick ahead.
 static __always_inline __u32 age_in(const struct udp_flows *slot, __u32 place, __u32 now)
 {
-	return now + 1 - slot->seen_at[place];
+	return now + UDP_TICKS_AHEAD - slot->seen_at[place];
 }
 
 // Returns UDP_FLOWS_PER_SLOT if the flow has no place, or has ended.

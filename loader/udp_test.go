@@ -93,6 +93,9 @@ func TestAUDPFlowEndsWhenItHasBeenSilentForItsLifetime(t *testing.T) {
 			r.offer(t, "one in time", p, seeking, "delivered")
 		}
 
+		r.age(t, p, -time.Second/2)
+		r.offer(t, "one on a CPU that read the clock before the last did", p, seeking, "delivered")
+
 		r.age(t, p, table.UDPFlowLifetime+time.Second)
 		r.expectUDPFlows(t, "flows after the lifetime", nil)
 		r.offer(t, "one too late", p, seeking, "miss_no_socket")
