@@ -220,7 +220,7 @@ func TestTheKeyIsRotatedWithoutLoss(t *testing.T) {
 	}
 
 	joiner := labtest.Must(d.AddMaster())(t)
-	d.awaitWarning(joiner, "can't be joined")
+	d.awaitWarning(joiner, "have another key than this one")
 	d.reload(joiner, func() error { return joiner.WriteFile(config.DefaultKeyFile, []byte(newKey), 0o600) })
 	d.settle(d.Nodes...)
 	d.expectNoLoss(s)
