@@ -25,7 +25,7 @@ var routedVIPs = []netip.Addr{fleet.RoutedVIP, fleet.RoutedVIP6}
 func forEachSuite(t *testing.T, test func(*testing.T, fleet.Suite)) {
 	t.Helper()
 	t.Parallel()
-	for _, suite := range fleet.Suites() {
+	for _, suite := range labtest.Variants(t, fleet.Suites()...) {
 		t.Run(string(suite), func(t *testing.T) {
 			t.Parallel()
 			labtest.RequireRoot(t)

@@ -29,7 +29,7 @@ func withoutIPv4(host *lab.HostConfig) { host.NICs[0].Addrs = host.NICs[0].Addrs
 
 func TestIPv6FailsOverAsIPv4Does(t *testing.T) {
 	t.Parallel()
-	for _, attach := range []config.Attach{config.AttachNative, config.AttachTC} {
+	for _, attach := range labtest.Variants(t, config.AttachNative, config.AttachTC) {
 		t.Run("IPv6 only/"+string(attach), func(t *testing.T) {
 			t.Parallel()
 			d := newDeployment(t, ipv6Config(attach))

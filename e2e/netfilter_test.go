@@ -21,14 +21,8 @@ var bothVIPs = []netip.Addr{fleet.VIP, fleet.VIP6}
 
 // inEveryMode runs a test on a deployment for each attach mode, with a VIP of each family that has the given settings.
 func inEveryMode(t *testing.T, settings string, test func(*testing.T, deployment)) {
-	t.Parallel()
 	labtest.RequirePrograms(t, "nft")
-	for _, attach := range []config.Attach{config.AttachNative, config.AttachGeneric, config.AttachTC} {
-		t.Run(string(attach), func(t *testing.T) {
-			t.Parallel()
-			test(t, newDualStack(t, attach, settings))
-		})
-	}
+	inEachAttachMode(t, func(t *testing.T, attach config.Attach) { test(t, newDualStack(t, attach, settings)) })
 }
 
 func newDualStack(t *testing.T, attach config.Attach, settings string) deployment {
@@ -229,7 +223,7 @@ func (d deployment) bridgeNIC(node *fleet.Node) {
 func TestAGuestOnTheHoldersBridgeReachesEveryMaster(t *testing.T) {
 	t.Parallel()
 	// A bridge has no native XDP.
-	for _, attach := range []config.Attach{config.AttachGeneric, config.AttachTC} {
+	for _, attach := range labtest.Variants(t, config.AttachGeneric, config.AttachTC) {
 		t.Run(string(attach), func(t *testing.T) {
 			t.Parallel()
 			d := newDualStack(t, attach, "services: [{port: 6443}, {port: 443, targetPort: 6443}]")

@@ -23,10 +23,10 @@ import (
 // nativeConfig serves the tests that do not depend on the attach mode.
 var nativeConfig = fleet.Config(config.AttachNative)
 
-// inEachAttachMode runs a test three times, in parallel.
+// inEachAttachMode runs a test once for each, in parallel.
 func inEachAttachMode(t *testing.T, test func(*testing.T, config.Attach)) {
 	t.Parallel()
-	for _, mode := range []config.Attach{config.AttachNative, config.AttachGeneric, config.AttachTC} {
+	for _, mode := range labtest.Variants(t, config.AttachNative, config.AttachGeneric, config.AttachTC) {
 		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
 			test(t, mode)

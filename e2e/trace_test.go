@@ -18,11 +18,11 @@ import (
 
 func TestTraceForetellsWhereConnectionsGoAndLeavesNoMark(t *testing.T) {
 	t.Parallel()
-	for _, tc := range []struct {
+	for _, tc := range labtest.Variants(t, []struct {
 		forwarding string
 		vip        netip.Addr
 		client     string
-	}{{"direct", fleet.VIP, "10.0.0.100"}, {"nat", fleet.VIP6, "fd00::100"}} {
+	}{{"direct", fleet.VIP, "10.0.0.100"}, {"nat", fleet.VIP6, "fd00::100"}}...) {
 		t.Run(tc.forwarding, func(t *testing.T) {
 			t.Parallel()
 			c := startCluster(t, fmt.Sprintf("vips: [{address: '%s', forwarding: %s}]", tc.vip, tc.forwarding))

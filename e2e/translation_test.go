@@ -42,7 +42,7 @@ vips:
 
 func TestTranslatedPortsAndBoundBackendsFailOver(t *testing.T) {
 	t.Parallel()
-	for _, row := range []struct {
+	for _, row := range labtest.Variants(t, []struct {
 		attach  config.Attach
 		vip     netip.Addr
 		cookies bool
@@ -51,7 +51,7 @@ func TestTranslatedPortsAndBoundBackendsFailOver(t *testing.T) {
 		{config.AttachNative, fleet.VIP6, true},
 		{config.AttachTC, fleet.VIP, true},
 		{config.AttachTC, fleet.VIP6, false},
-	} {
+	}...) {
 		t.Run(fmt.Sprintf("%s/%s/SYN cookies %t", row.attach, row.vip, row.cookies), func(t *testing.T) {
 			t.Parallel()
 			d := startTranslating(t, row.attach, row.vip, 3)
@@ -108,7 +108,7 @@ func TestASourcePortCanBeReusedOnATranslatedPort(t *testing.T) {
 	t.Parallel()
 	// A lone master can't leave the new connection to a backend without the old socket.
 	for _, masters := range []int{1, 3} {
-		for _, attach := range []config.Attach{config.AttachNative, config.AttachTC} {
+		for _, attach := range labtest.Variants(t, config.AttachNative, config.AttachTC) {
 			t.Run(fmt.Sprintf("%s/%d masters", attach, masters), func(t *testing.T) {
 				t.Parallel()
 				d := startTranslating(t, attach, fleet.VIP, masters)

@@ -52,7 +52,7 @@ var udpPaths = []udpPath{
 // the usual one.
 func onEveryPath(t *testing.T, services string, test func(d deployment, client *lab.Host, path udpPath)) {
 	t.Parallel()
-	for _, path := range udpPaths {
+	for _, path := range labtest.Variants(t, udpPaths...) {
 		t.Run(path.name, func(t *testing.T) {
 			t.Parallel()
 			d := newDualStack(t, path.attach, "services: [{port: 6443}, "+services+"]")

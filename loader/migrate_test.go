@@ -16,6 +16,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -353,7 +354,8 @@ func TestMigrationSurvivesAnInterruptionAtAnyStep(t *testing.T) {
 		interrupt interruption
 		goesOn    bool
 	}{"error": {interruptByError, false}, "death": {interruptByDeath, true}} {
-		for way, back := range map[direction]direction{upgrading: downgrading, downgrading: upgrading} {
+		for _, ways := range labtest.Variants(t, [2]direction{upgrading, downgrading}, [2]direction{downgrading, upgrading}) {
+			way, back := ways[0], ways[1]
 			t.Run(fmt.Sprint(name, " ", way), func(t *testing.T) {
 				m := startMigratingNode(t, attachKind{Mode: Native})
 				m.arrive(t, back)

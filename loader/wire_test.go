@@ -16,6 +16,7 @@ import (
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -98,7 +99,7 @@ func (h attachKind) String() string {
 }
 
 func eachAttachKind(t *testing.T, test func(*testing.T, attachKind)) {
-	for _, h := range attachKinds {
+	for _, h := range labtest.Variants(t, attachKinds...) {
 		t.Run(h.String(), func(t *testing.T) { test(t, h) })
 	}
 }

@@ -144,7 +144,7 @@ func (r *rig) expectDrainFollowed(serving []*fleet.Node) {
 
 func TestRollingUpgradeAndGoingBackLoseNothing(t *testing.T) {
 	t.Parallel()
-	for _, attach := range []config.Attach{config.AttachNative, config.AttachGeneric, config.AttachTC} {
+	for _, attach := range labtest.Variants(t, config.AttachNative, config.AttachGeneric, config.AttachTC) {
 		t.Run(string(attach), func(t *testing.T) {
 			r := newRig(t, dualStack(attach, config.ForwardingDirect))
 			r.startMasters(100, 100, 100)
