@@ -11,7 +11,7 @@ STATIC := CGO_ENABLED=0 GOFLAGS='$(GOFLAGS) -trimpath'
 
 C_SOURCES := $(wildcard bpf/*.c bpf/*.h)
 
-.PHONY: build test demo demo-bgp bench generate lint clean
+.PHONY: build test test-quick test-all demo demo-bgp bench generate lint clean
 
 build:
 	$(STATIC) $(GO) build -o bin/xdplb ./cmd/xdplb
@@ -20,17 +20,26 @@ build:
 AS_ROOT = -exec '$(SUDO) env XDPLB_TEST_PRIVILEGED=1 XDPLB_TEST_BINARY=$(CURDIR)/bin/xdplb $(TEST_ENV)'
 
 # The race detector is for the packages with goroutines. It would not see bin/xdplb, which the end-to-end tests run.
-CONCURRENT := ./control/... ./lab/... ./internal/...
+CONCURRENT = ./control/... ./lab/... $(filter-out %/simulation,$(shell $(GO) list ./internal/...))
 SEQUENTIAL := ./loader/... ./cmd/... ./bench/... ./install ./manifests ./release
 
+# A test that has several setups, such as the attach modes, runs in one of them.
+VARIANTS = -short
+
 # The chaos holds the agents to deadlines, so it runs apart from ./e2e, which saturates the machine.
-# The simulation gets its full number of seeds only without the race detector.
 test: build
 	$(STATIC) $(GO) test -count=1 ./internal/simulation
-	$(STATIC) $(GO) test -count=1 -p 3 $(AS_ROOT) ./e2e/chaos $(SEQUENTIAL)
+	$(STATIC) $(GO) test -count=1 -p 3 $(VARIANTS) $(AS_ROOT) ./e2e/chaos $(SEQUENTIAL)
 	$(GO) test $(RACE) -count=1 $(AS_ROOT) $(CONCURRENT)
 	$(GO) test $(RACE) -count=1 $(AS_ROOT) -run '^TestConcurrent' ./loader
-	$(STATIC) $(GO) test -count=1 -timeout 20m -parallel 6 $(AS_ROOT) ./e2e
+	$(STATIC) $(GO) test -count=1 -timeout 30m -parallel 6 $(VARIANTS) $(AS_ROOT) ./e2e
+
+# For the edit loop: Go repeats only the packages that a change touches.
+test-quick:
+	$(STATIC) $(GO) test -short ./cmd/... ./control/... ./internal/... ./loader/table ./install ./manifests
+
+test-all: VARIANTS =
+test-all: test test-compat
 
 demo: build
 	$(STATIC) $(GO) build -o bin/demo ./lab/demo

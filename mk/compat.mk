@@ -21,7 +21,7 @@ test-api: $(RELEASE_BINARY)
 	$(STATIC) $(RELEASE_ENV) $(GO) test -count=1 ./loader ./e2e/compat -run 'ReleasedSchema|GoAPI'
 
 test-compat: build test-api
-	$(STATIC) $(GO) test -count=1 -parallel 5 $(AS_ROOT) ./e2e/compat -skip GoAPI $(TEST_FLAGS)
+	$(STATIC) $(GO) test -count=1 -parallel 5 $(VARIANTS) $(AS_ROOT) ./e2e/compat -skip GoAPI $(TEST_FLAGS)
 
 # `make chaos`, in which an upgrade goes to the release or comes back from it.
 chaos-compat: TEST_ENV = XDPLB_TEST_OTHER_BINARY=$(CURDIR)/$(RELEASE_BINARY)

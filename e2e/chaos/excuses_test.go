@@ -7,7 +7,7 @@ import (
 	"github.com/xdplb/xdplb/lab/workload"
 )
 
-// The times that docs/guarantees.md names.
+// The times that the manual names.
 const (
 	failoverTime = 100 * time.Millisecond
 	leaseTime    = time.Second
@@ -21,7 +21,7 @@ const (
 // slack is added to each of them, since the agents share a noisy machine.
 const slack = 700 * time.Millisecond
 
-// An excuse is a passage of docs/guarantees.md that allows a mishap.
+// An excuse is a passage of docs/guarantees.md or docs/limits.md that allows a mishap.
 type excuse string
 
 const (

@@ -13,12 +13,16 @@ import (
 var (
 	onlySeed  = flag.Uint64("seed", 0, "run only this seed, and print its timeline")
 	firstSeed = flag.Uint64("first-seed", 1, "where to begin")
-	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to run")
+	seeds     = flag.Uint64("seeds", 2000, "how many seeds to run; at most 50 under -short")
 )
 
 // TestMain trades memory for time: a world is small, and its agents make much garbage.
 func TestMain(m *testing.M) {
 	debug.SetGCPercent(1000)
+	flag.Parse()
+	if testing.Short() {
+		*seeds = min(*seeds, 50)
+	}
 	m.Run()
 }
 

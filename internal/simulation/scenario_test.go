@@ -16,8 +16,8 @@ func TestScenarios(t *testing.T) {
 	}
 	for _, path := range paths {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
-			if raceDetector && strings.HasSuffix(path, "member-limit.txt") {
-				t.Skip("65 members are too slow under the race detector; a plain run covers them")
+			if testing.Short() && strings.HasSuffix(path, "member-limit.txt") {
+				t.Skip("65 members take too long for -short")
 			}
 			t.Parallel()
 			w := newWorld(max(*onlySeed, 1))
