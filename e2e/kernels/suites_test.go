@@ -74,7 +74,6 @@ var oldestOnly = []suite{
 			"TestVIPIsServedBesideIPVSWithStrictARP",
 			"TestForeignProgramsStayAndSeeTheirTraffic",
 			"TestNATIsUsedWhereTheConfigAsks",
-			"TestUDPBackendsMayBeBoundOrInPods",
 			"TestDatagramsOfAnySizeArriveOnEveryPath/both_ways_tc_offloads",
 			"TestTheTunnelCarriesEitherFamilyOverEither/native_over_IPv6",
 			"TestTheTunnelCarriesEitherFamilyOverEither/tc_offloads_over_IPv4",
