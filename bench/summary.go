@@ -22,7 +22,7 @@ func summary(results report.Results) string {
 			"kube-vip "+figure(kubeadmbench.Outage, kubeadmbench.KubeVIP, " ms"))},
 		{"connections to healthy masters that are lost", figure(bystandersLost, xdplb, "%"), "keepalived " + figure(bystandersLost, pairGuide, "%")},
 		{"a packet costs the holder", figure(oneFlow, xdplb, " ns"), "Katran " + figure(oneFlow, katran, " ns")},
-		{"and all machines together", figure(plainPath, xdplb, " ns") + ", or " + figure(burstPath, xdplb, " ns") + " in a burst", "the same"},
+		{"and all machines together", figure(plainPath, xdplb, " ns") + ", or " + figure(burstPath, xdplb, " ns") + " in a burst", "Katran " + figure(plainPath, katran, " ns")},
 		{"a download's speed, as a share of a direct one", figure(bulkShare, xdplb, ""), "HAProxy " + figure(bulkShare, haproxy, "")},
 		{"memory", figure(idleRSS, xdplb, " MiB"), beside(
 			"keepalived with HAProxy "+figure(idleRSS, pairGuide, " MiB"), "kube-vip "+figure(kubeadmbench.RSS, kubeadmbench.KubeVIP, " MiB"))},
