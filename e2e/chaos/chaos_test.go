@@ -4,42 +4,67 @@ import (
 	"errors"
 	"flag"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
 var (
-	seed   = flag.Uint64("seed", 1, "decides the faults; 0 picks one")
-	faults = flag.Int("faults", 55, "how many faults to inflict")
+	seed        = flag.Uint64("seed", 1, "decides the faults; 0 picks one")
+	faults      = flag.Int("faults", 55, "how many faults to inflict")
+	layoutNames = flag.String("layout", segment.name, "layouts, with commas between them, or all")
 )
+
+func chosenLayouts(t *testing.T) []layout {
+	t.Helper()
+	names := strings.Split(*layoutNames, ",")
+	chosen := slices.DeleteFunc(slices.Clone(layouts), func(l layout) bool { return *layoutNames != "all" && !slices.Contains(names, l.name) })
+	if len(chosen) < len(names) {
+		t.Fatalf("%q names a layout that docs/development/chaos.md does not list", *layoutNames)
+	}
+	return chosen
+}
 
 func TestChaos(t *testing.T) {
 	t.Parallel()
 	if *seed == 0 {
 		*seed = uint64(time.Now().UnixMicro())
 	}
-	plan := newSchedule(*seed, *faults)
+	for i, l := range chosenLayouts(t) {
+		t.Run(l.name, func(t *testing.T) {
+			t.Parallel()
+			runChaos(t, newSchedule(l, *seed+uint64(i), *faults))
+		})
+	}
+}
+
+func runChaos(t *testing.T, plan schedule) {
+	t.Helper()
 	t.Logf("seed %d: %d faults in about %v", plan.seed, len(plan.faults), plan.end().Round(time.Second))
 
-	r := startRig(t, plan.settings)
+	r := startRig(t, plan.layout, plan.settings)
 	happened, err := r.inflict(plan.faults)
 	if err == nil {
 		err = r.aftermath()
 	}
-	reports := r.stop()
-	findings := happened.check(reports)
+	reports, c := r.stop(), r.checker(happened)
+	findings := c.check(reports)
 
-	t.Log("\n" + happened.summary(reports, findings))
+	t.Log("\n" + c.summary(reports, findings))
 	if err != nil {
 		t.Errorf("%v\n%s", err, r.timeline(happened, nil, time.Now()))
 	}
 	r.expectExcused(happened, findings)
+	if exposed := c.exposure(reports); !exposed.enough() {
+		t.Errorf("the excuses left too little room to fail: %+v", exposed)
+	}
 	if t.Failed() {
-		t.Logf("to repeat: make chaos SEED=%d FAULTS=%d", plan.seed, len(plan.faults))
+		t.Logf("to repeat: make chaos LAYOUT=%s SEED=%d FAULTS=%d", plan.layout.name, plan.seed, len(plan.faults))
 	}
 }
 
@@ -47,11 +72,9 @@ func TestChaos(t *testing.T) {
 func TestCheckerCatchesABrokenWalk(t *testing.T) {
 	t.Parallel()
 	const ttl, hopLimit, markMask, miss = 8, 7, 0xf0, 0xb0
-	all := newSchedule(1, 0).settings
-	for m := range all {
-		all[m].neverNAT = true // The agents would otherwise notice, and do without misses.
-	}
-	r := startRig(t, all)
+	// The agents would otherwise notice, and do without misses.
+	direct := segment.with(func(l *layout) { l.forwarding = config.ForwardingDirect })
+	r := startRig(t, direct, newSchedule(direct, 1, 0).settings)
 	lostMisses := labtest.Must(r.Lab.Drop(
 		lab.Match{Protocol: lab.TCP, Bits: lab.HeaderBits{Offset: ttl, Mask: markMask, Value: miss}},
 		lab.Match{Protocol: lab.TCP, Bits: lab.HeaderBits{Offset: hopLimit, Mask: markMask, Value: miss}},
@@ -66,10 +89,10 @@ func TestCheckerCatchesABrokenWalk(t *testing.T) {
 	labtest.Check(t, r.aftermath())
 	labtest.Check(t, lostMisses.Remove())
 
-	reports := r.stop()
-	findings := happened.check(reports)
+	reports, c := r.stop(), r.checker(happened)
+	findings := c.check(reports)
 	if !slices.ContainsFunc(findings, func(f finding) bool { return f.mishap == stalled && f.excuse == unexcused }) {
-		t.Errorf("the checker found no fault with a walk that never went on:\n%s", happened.summary(reports, findings))
+		t.Errorf("the checker found no fault with a walk that never went on:\n%s", c.summary(reports, findings))
 	}
 }
 

@@ -37,8 +37,38 @@ type finding struct {
 	connection fmt.Stringer
 }
 
+// A checker judges connections by what was done to a layout, and never by what its agents believed.
+type checker struct {
+	history
+	layout
+	// owners has the member for each of the members' own addresses.
+	owners map[netip.Addr]member
+}
+
+func (r *rig) checker(happened history) checker {
+	c := checker{happened, r.layout, map[netip.Addr]member{}}
+	for _, m := range r.layout.everyone().members() {
+		for _, vip := range r.vips {
+			c.owners[r.address(m, vip)] = m
+		}
+	}
+	return c
+}
+
+// mastersOf returns those that a connection depends on. Until a backend has answered, that may be anyone.
+func (c checker) mastersOf(path workload.Path) group {
+	if path.Backend == "" {
+		return c.everyone()
+	}
+	masters := only(memberNamed(path.Backend))
+	if holder, translated := c.owners[path.Seen.Addr()]; translated {
+		masters |= only(holder)
+	}
+	return masters
+}
+
 // check finds every mishap, in order of time.
-func (h history) check(reports reports) (findings []finding) {
+func (c checker) check(reports reports) (findings []finding) {
 	for vip, report := range reports {
 		note := func(path workload.Path, began time.Time, found ...finding) {
 			for _, f := range found {
@@ -47,10 +77,10 @@ func (h history) check(reports reports) (findings []finding) {
 			}
 		}
 		for _, attempt := range report.Attempts {
-			note(attempt.Path, attempt.Start, h.checkAttempt(attempt)...)
+			note(attempt.Path, attempt.Start, c.checkAttempt(attempt)...)
 		}
 		for _, session := range report.Sessions {
-			note(session.Path, session.OpenedAt, h.checkSession(session)...)
+			note(session.Path, session.OpenedAt, c.checkSession(session)...)
 		}
 	}
 	for i, f := range findings {
@@ -62,65 +92,64 @@ func (h history) check(reports reports) (findings []finding) {
 	return findings
 }
 
-func (h history) checkAttempt(a workload.Attempt) []finding {
+func (c checker) checkAttempt(a workload.Attempt) []finding {
 	switch {
 	case !a.OK():
-		return []finding{h.checkFailure(a)}
-	case a.Seen != a.Local:
+		return []finding{c.checkFailure(a)}
+	case a.Seen != a.Local && !c.translates():
 		return []finding{{mishap: translated, at: a.Start, connection: a}}
 	// A quicker second SYN follows a backend's answer from an old connection on that port.
 	case a.RetransmittedSYN && a.Duration >= firstRetransmission:
-		return []finding{{mishap: lostSYN, excuse: h.excuseLostSYN(a), at: a.Start, connection: a}}
+		return []finding{{mishap: lostSYN, excuse: c.excuseLostSYN(a), at: a.Start, connection: a}}
 	case a.Duration >= workload.StallTime:
-		return []finding{h.checkStall(a, memberNamed(a.Backend), a.Start, workload.Stall{From: a.Start, To: a.Start.Add(a.Duration)})}
+		return []finding{c.checkStall(a, c.mastersOf(a.Path), a.Start, workload.Stall{From: a.Start, To: a.Start.Add(a.Duration)})}
 	default:
 		return nil
 	}
 }
 
-func (h history) checkStall(connection fmt.Stringer, owner member, opened time.Time, stall workload.Stall) finding {
+func (c checker) checkStall(connection fmt.Stringer, masters group, opened time.Time, stall workload.Stall) finding {
 	// TCP doubles its waits, so the last packet that was lost left at about half time.
 	lastLoss := period{stall.From.Add(stall.To.Sub(stall.From) / 3), stall.To}
 	found := finding{mishap: stalled, waited: true, excuse: excuseOwnerAway, at: lastLoss.from, connection: connection}
-	if len(h.of(cablePull).at(owner).during(lastLoss))+len(h.of(powerCut).at(owner).startingIn(period{opened, stall.To})) == 0 {
-		found.excuse = h.excuseLoss(lastLoss)
+	if len(c.of(cablePull, frozenMachine, badRoute).among(masters).during(lastLoss))+len(c.of(powerCut).among(masters).startingIn(period{opened, stall.To})) == 0 {
+		found.excuse = c.excuseLoss(lastLoss)
 	}
 	return found
 }
 
-func (h history) checkFailure(a workload.Attempt) finding {
+func (c checker) checkFailure(a workload.Attempt) finding {
 	life := around(a.Start, 0, a.Duration)
 	found := finding{mishap: failedNew, waited: a.Failure == workload.Timeout, at: life.to, connection: a}
 	switch a.Failure {
 	case workload.Refused:
-		found.excuse = h.excuseRefusal(life.to)
+		found.excuse = c.excuseRefusal(life.to)
 	case workload.Reset, workload.Closed:
-		// It failed before its backend said who it was.
-		for _, owner := range everyone.members() {
-			if found.excuse == unexcused {
-				found.excuse = h.excuseBreak(owner, life)
-			}
+		if len(c.of(powerCut, killedBackend).startingIn(around(a.Start, failoverTime, a.Duration))) > 0 {
+			found.excuse = excuseOwnerDied
+		} else {
+			found.excuse = c.excuseBreak(c.mastersOf(a.Path), life)
 		}
 		if found.excuse == unexcused && a.Duration >= firstRetransmission {
-			found.excuse = h.excuseSecondTaker(life)
+			found.excuse = c.excuseSecondTaker(life)
 		}
 	case workload.Timeout:
 		found.at = a.Start
 		// It had sent its request, and so was idle.
-		if a.Local.IsValid() && len(h.of(powerCut).startingIn(around(a.Start, failoverTime, sharingTime+slack))) > 0 {
+		if a.Local.IsValid() && len(c.of(powerCut).startingIn(around(a.Start, failoverTime, sharingTime+slack))) > 0 {
 			found.excuse = excuseUnshared
 		} else {
-			found.excuse = h.excuseRetransmissions(life)
+			found.excuse = c.excuseRetransmissions(life)
 		}
 	default:
 	}
 	return found
 }
 
-func (h history) checkSession(s workload.Session) (findings []finding) {
-	owner := memberNamed(s.Backend)
+func (c checker) checkSession(s workload.Session) (findings []finding) {
+	owner, masters := memberNamed(s.Backend), c.mastersOf(s.Path)
 	for _, stall := range s.Stalls {
-		findings = append(findings, h.checkStall(s, owner, s.OpenedAt, stall))
+		findings = append(findings, c.checkStall(s, masters, s.OpenedAt, stall))
 	}
 	if s.OK() {
 		return findings
@@ -128,28 +157,33 @@ func (h history) checkSession(s workload.Session) (findings []finding) {
 
 	life := period{s.OpenedAt, s.BrokeAt}
 	found := finding{mishap: broke, waited: s.Failure == workload.Timeout, at: s.BrokeAt, connection: s}
-	cuts := h.of(powerCut).at(owner).startingIn(life)
+	cuts := c.of(powerCut).at(owner).startingIn(life)
 	switch {
+	case !s.Twin.OK():
+		found.excuse = excuseTwinBroke
+	case len(c.of(powerCut, killedBackend).at(owner).startingIn(period{s.OpenedAt.Add(-failoverTime), s.Twin.OpenedAt})) > 0:
+		found.excuse = excuseTwinTooLate
+	case len(c.of(powerCut).among(masters&^only(owner)).startingIn(life)) > 0:
+		found.excuse = excuseHolderDied
 	case s.Failure == workload.Reset || s.Failure == workload.Closed:
-		if found.excuse = h.excuseBreak(owner, life); found.excuse == unexcused && s.RetransmittedSYN {
-			found.excuse = h.excuseSecondTaker(period{s.OpenedAt.Add(-longestFault), s.BrokeAt})
+		if found.excuse = c.excuseBreak(masters, life); found.excuse == unexcused && s.RetransmittedSYN {
+			found.excuse = c.excuseSecondTaker(period{s.OpenedAt.Add(-longestFault), s.BrokeAt})
 		}
-	case len(cuts) > 0:
-		found.excuse = excuseOwnerDied // That its client was never told is a mishap of its own.
 	case len(s.Stalls) > 0:
 		found.at = s.Stalls[len(s.Stalls)-1].From
 	}
 	findings = append(findings, found)
 
-	if len(cuts) > 0 {
-		findings = append(findings, h.checkNotice(s, cuts[0]))
+	// Under NAT an idle client behind a stateful firewall, as this one, finds out when it next sends.
+	if len(cuts) > 0 && !c.translates() {
+		findings = append(findings, c.checkNotice(s, cuts[0]))
 	}
 	return findings
 }
 
 // checkNotice judges how soon a client learnt of its master's power cut.
-func (h history) checkNotice(s workload.Session, cut incident) finding {
-	deadline, why := h.resetDeadline(s, cut)
+func (c checker) checkNotice(s workload.Session, cut incident) finding {
+	deadline, why := c.resetDeadline(s, cut)
 	found := finding{mishap: learntLate, excuse: why, at: cut.onset.to.Add(resetTime), connection: s}
 	switch {
 	case why == unexcused && s.BrokeAt.Before(deadline):

@@ -20,23 +20,30 @@ const (
 var challengeDelays = []time.Duration{650 * time.Millisecond, 2200 * time.Millisecond, 4200 * time.Millisecond, 8200 * time.Millisecond}
 
 // resetDeadline returns by when a client must have learnt of its master's power cut, or why it need not.
-func (h history) resetDeadline(s workload.Session, cut incident) (time.Time, excuse) {
-	h = h.during(period{s.OpenedAt.Add(-recoveryTime), cut.onset.to.Add(time.Minute)})
+func (c checker) resetDeadline(s workload.Session, cut incident) (time.Time, excuse) {
+	c.history = c.during(period{s.OpenedAt.Add(-recoveryTime), cut.onset.to.Add(time.Minute)})
 	// A quick reboot gives a death away early, and a report that is overdue puts it off.
 	death := period{earlier(cut.onset.from.Add(goneAfter), cut.repair.from), cut.onset.to.Add(goneAfter)}
-	if len(h.of(lostGossip, delayedControl, partition).during(period{cut.onset.from, death.to})) > 0 {
+	if len(c.of(lostGossip, delayedControl, partition).during(period{cut.onset.from, death.to})) > 0 {
 		death.to = death.to.Add(recoveryTime)
 	}
 
-	why := excuseUnshared
+	// The count starts anew once the network works.
+	for _, hiatus := range c.of(switchPause, steadyLoss).stretches(0) {
+		if hiatus.overlaps(period{cut.onset.from, death.to}) {
+			death.to = hiatus.to.Add(goneAfter + recoveryTime)
+		}
+	}
+
+	why, size := excuseUnshared, member(c.size())
 	for _, after := range challengeDelays {
 		challenge := period{death.from.Add(after), death.to.Add(after + slack)}
-		for _, store := range []member{(cut.victim + 1) % members, (cut.victim + 2) % members} {
+		for _, store := range []member{(cut.victim + 1) % size, (cut.victim + 2) % size} {
 			switch {
-			case !h.shared(s, cut, store):
-			case len(h.of(powerCut, cablePull, killedAgent, frozenAgent, upgrade, reload).at(store).during(period{cut.onset.from.Add(-leaseTime), challenge.to})) > 0:
+			case !c.shared(s, cut, store):
+			case len(c.of(powerCut, cablePull, frozenMachine, killedAgent, frozenAgent, upgrade, reload).at(store).during(period{cut.onset.from.Add(-leaseTime), challenge.to})) > 0:
 				why = excuseListLost
-			case h.doubted(challenge, cut):
+			case c.doubted(challenge, cut):
 				why = excuseDoubt
 			default:
 				return challenge.to, unexcused
@@ -54,12 +61,12 @@ func earlier(a, b time.Time) time.Time {
 }
 
 // shared reports whether the store must have had the connection in its list at the cut.
-func (h history) shared(s workload.Session, cut incident, store member) bool {
-	h = h.where(func(i incident) bool { return i.onset.from.Before(cut.onset.from) })
+func (c checker) shared(s workload.Session, cut incident, store member) bool {
+	c.history = c.where(func(i incident) bool { return i.onset.from.Before(cut.onset.from) })
 	// A store forgets the list with its agent, and when it takes the master for dead.
-	forgetting := slices.Concat(h.of(killedAgent, upgrade).at(store), h.separating(cut.victim, store))
-	mute := h.of(killedAgent, frozenAgent, upgrade, reload, lostGossip, lostEchoes, delayedControl)
-	hindering := slices.Concat(forgetting, mute.at(cut.victim), mute.at(store))
+	forgetting := slices.Concat(c.of(killedAgent, upgrade).at(store), c.separating(cut.victim, store))
+	mute := c.of(killedAgent, frozenAgent, upgrade, reload, lostGossip, lostEchoes, delayedControl)
+	hindering := slices.Concat(forgetting, mute.at(cut.victim), mute.at(store), c.of(switchPause, steadyLoss))
 
 	for end := cut.onset.from; end.Sub(s.OpenedAt) >= slowSharingTime; end = end.Add(-failoverTime) {
 		sharing := around(end, recoveryTime+sharingTime+slack, 0)
@@ -71,10 +78,10 @@ func (h history) shared(s workload.Session, cut incident, store member) bool {
 }
 
 // doubted reports whether a holder may have been unsure of some member, or without an agent, during the period.
-func (h history) doubted(p period, cut incident) bool {
-	return slices.ContainsFunc(h, func(i incident) bool {
+func (c checker) doubted(p period, cut incident) bool {
+	return slices.ContainsFunc(c.history, func(i incident) bool {
 		switch i.kind {
-		case powerCut, cablePull:
+		case powerCut, cablePull, frozenMachine:
 			// Between the two it is Gone.
 			suspect := period{i.onset.from, i.onset.to.Add(goneAfter + slack)}
 			returning := period{i.repair.from, i.repair.to.Add(recoveryTime)}

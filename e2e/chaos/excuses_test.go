@@ -4,18 +4,22 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab/workload"
 )
 
 // The times that the manual names.
 const (
-	failoverTime = 100 * time.Millisecond
-	leaseTime    = time.Second
-	goneAfter    = 2 * time.Second
-	healingTime  = 2 * time.Second
-	resetTime    = 3 * time.Second
-	sharingTime  = 250 * time.Millisecond
-	auditTime    = 3500 * time.Millisecond
+	failoverTime       = 100 * time.Millisecond
+	leaseTime          = time.Second
+	goneAfter          = 2 * time.Second
+	healingTime        = 2 * time.Second
+	resetTime          = 3 * time.Second
+	sharingTime        = 250 * time.Millisecond
+	auditTime          = 3500 * time.Millisecond
+	selfTestTime       = 3 * time.Second
+	workerFailoverTime = 500 * time.Millisecond
+	checkTimeout       = time.Second
 )
 
 // slack is added to each of them, since the agents share a noisy machine.
@@ -30,6 +34,13 @@ const (
 	excuseTwoSuspects excuse = "one member was silent, and another's echoes went astray"
 	excusePartition   excuse = "a partition, or its healing"
 	excuseOwnerDied   excuse = "its backend died"
+	excuseTwinBroke   excuse = "its plain twin broke too"
+	excuseTwinTooLate excuse = "its backend died before the twin was open"
+	excuseHolderDied  excuse = "the holder that translated it died"
+	excuseVIPLeft     excuse = "the VIP left a holder whose backend was out"
+	excuseNetwork     excuse = "the network lost plain TCP's packets too"
+	excuseObstructed  excuse = "a master had just become unreachable"
+	excuseUnchecked   excuse = "a backend had died since its last check"
 	excuseOwnerAway   excuse = "its master was cut off"
 	excuseOwnerGone   excuse = "its master was silent for goneAfter"
 	excuseReusedPort  excuse = "a master that was Gone had a socket for its port"
@@ -41,15 +52,15 @@ const (
 	excuseListLost    excuse = "the members that store its connection list were down too"
 )
 
-func (h history) excuseLostSYN(a workload.Attempt) excuse {
-	return h.excuseLoss(around(a.Start, 0, slack/2))
+func (c checker) excuseLostSYN(a workload.Attempt) excuse {
+	return c.excuseLoss(around(a.Start, 0, slack/2))
 }
 
 // excuseRetransmissions covers a wait in which the last few attempts to get through may all have been lost.
-func (h history) excuseRetransmissions(wait period) (why excuse) {
+func (c checker) excuseRetransmissions(wait period) (why excuse) {
 	// TCP doubles its timeout, so each attempt comes twice as late as the one before.
 	for late := wait.length(); late > workload.StallTime; late /= 2 {
-		if why = h.excuseLoss(around(wait.from.Add(late), late/2, 0)); why == unexcused {
+		if why = c.excuseLoss(around(wait.from.Add(late), late/2, 0)); why == unexcused {
 			break
 		}
 	}
@@ -57,11 +68,14 @@ func (h history) excuseRetransmissions(wait period) (why excuse) {
 }
 
 // excuseLoss covers packets that were lost at some time in the period.
-func (h history) excuseLoss(p period) excuse {
-	h = h.during(period{p.from.Add(-longestFault), p.to})
-	for _, silenced := range h.of(powerCut, cablePull) {
-		others := h.where(func(i incident) bool { return i.victim != silenced.victim })
-		outage := period{silenced.onset.from, silenced.onset.to.Add(failoverTime + slack)}
+func (c checker) excuseLoss(p period) excuse {
+	c.history = c.during(period{p.from.Add(-longestFault), p.to})
+	for _, silenced := range c.of(silencing...) {
+		others := c.where(func(i incident) bool { return i.victim != silenced.victim })
+		outage := period{silenced.onset.from, silenced.onset.to.Add(c.failover() + slack)}
+		if !c.agents.has(silenced.victim) {
+			outage.to = outage.to.Add(slowestCheck + checkTimeout)
+		}
 		// The agent that should act may be one that has just died, and is waited for until its lease ends.
 		for _, lost := range others.of(killedAgent, frozenAgent, upgrade, reload) {
 			leased := period{lost.onset.from, lost.onset.to.Add(leaseTime + slack)}
@@ -82,31 +96,56 @@ func (h history) excuseLoss(p period) excuse {
 			return excuseTwoSuspects
 		}
 	}
-	if len(h.of(partition).during(period{p.from.Add(-healingTime), p.to})) > 0 {
+	switch {
+	case len(c.of(switchPause, steadyLoss).during(period{p.from.Add(-slack), p.to})) > 0:
+		return excuseNetwork
+	case len(c.of(firewall, badRoute).during(period{p.from.Add(-slack), p.to}).startingIn(period{p.from.Add(-selfTestTime - slack), p.to})) > 0:
+		return excuseObstructed
+	case len(c.of(partition).during(period{p.from.Add(-healingTime), p.to})) > 0:
 		return excusePartition
+	default:
+		return unexcused
 	}
-	return unexcused
 }
 
-func (h history) excuseBreak(owner member, life period) excuse {
-	if len(h.of(powerCut, killedBackend).at(owner).startingIn(period{life.from.Add(-failoverTime), life.to})) > 0 {
-		return excuseOwnerDied
-	}
-	for _, judge := range (everyone &^ only(owner)).members() {
-		for _, silence := range h.separating(judge, owner).stretches(failoverTime) {
-			gone := period{silence.from.Add(goneAfter - failoverTime), silence.to}
-			if gone.length() > 0 && around(life.to, slack, 0).overlaps(gone) && !h.vouchedFor(owner, judge, around(life.to, slack, 0)) {
+// excuseBreak covers the reset of a connection whose masters live.
+func (c checker) excuseBreak(masters group, life period) excuse {
+	end := around(life.to, slack, 0)
+	for _, master := range masters.members() {
+		for _, judge := range (c.agents &^ only(master)).members() {
+			if c.tookForDead(judge, master, end) {
 				return excuseOwnerGone
 			}
 		}
 	}
+	if c.forwarding == config.ForwardingNone && len(c.of(unreadyBackend, firewall, badRoute).among(masters).during(life)) > 0 {
+		return excuseVIPLeft
+	}
 	return unexcused
+}
+
+// tookForDead reports whether the judge, on a network that worked, may have missed the master for goneAfter by then.
+func (c checker) tookForDead(judge, master member, then period) bool {
+	deaf := slices.Concat(c.of(silencing...).at(judge), c.of(switchPause)).where(func(i incident) bool { return i.length >= slack })
+	unheard := c.separating(judge, master).where(func(i incident) bool { return i.kind == partition || i.victim == master })
+	for _, silence := range unheard.stretches(failoverTime) {
+		verdict := silence.from.Add(goneAfter - failoverTime)
+		for _, deafness := range deaf.stretches(0) {
+			if deafness.overlaps(period{silence.from, verdict.Add(-slack)}) {
+				verdict = deafness.to.Add(goneAfter - failoverTime - slack)
+			}
+		}
+		if gone := (period{verdict, silence.to}); gone.length() > 0 && then.overlaps(gone) && !c.vouchedFor(master, judge, then) {
+			return true
+		}
+	}
+	return false
 }
 
 // excuseSecondTaker covers the reset of a connection whose first SYN may have been taken by a master
 // that could not answer, and that has just come back.
-func (h history) excuseSecondTaker(life period) excuse {
-	for _, pull := range h.of(cablePull).during(period{life.from.Add(-firstRetransmission - slack), life.to}) {
+func (c checker) excuseSecondTaker(life period) excuse {
+	for _, pull := range c.of(cablePull).during(period{life.from.Add(-firstRetransmission - slack), life.to}) {
 		if pull.repair.overlaps(around(life.to, auditTime, 0)) {
 			return excuseTakenTwice
 		}
@@ -115,21 +154,27 @@ func (h history) excuseSecondTaker(life period) excuse {
 }
 
 // vouchedFor reports whether some member could tell the judge all through the period that it hears the owner.
-func (h history) vouchedFor(owner, judge member, p period) bool {
-	h = h.during(period{p.from.Add(-slack), p.to})
-	hindered := h.of(killedAgent, frozenAgent, upgrade, lostGossip, lostEchoes, delayedControl).victims()
+func (c checker) vouchedFor(owner, judge member, p period) bool {
+	c.history = c.during(period{p.from.Add(-slack), p.to})
+	hindered := c.of(killedAgent, frozenAgent, upgrade, lostGossip, lostEchoes, delayedControl).victims()
+	if len(c.of(steadyLoss)) > 0 {
+		return false
+	}
 	return !hindered.has(judge) && !hindered.has(owner) &&
-		slices.ContainsFunc((everyone&^hindered&^only(owner)&^only(judge)).members(), func(witness member) bool {
-			return len(h.separating(witness, owner))+len(h.separating(witness, judge)) == 0
+		slices.ContainsFunc((c.agents&^hindered&^only(owner)&^only(judge)).members(), func(witness member) bool {
+			return len(c.separating(witness, owner))+len(c.separating(witness, judge)) == 0
 		})
 }
 
 // excuseRefusal looks for a member that could reach no listener.
-func (h history) excuseRefusal(at time.Time) excuse {
-	h = h.during(around(at, slack, 0))
-	listening := everyone &^ h.of(powerCut, killedBackend).victims()
-	for _, holder := range (everyone &^ listening &^ h.of(cablePull).victims()).members() {
-		if !slices.ContainsFunc(listening.members(), func(m member) bool { return len(h.separating(holder, m)) == 0 }) {
+func (c checker) excuseRefusal(at time.Time) excuse {
+	c.history = c.during(around(at, slack, 0))
+	if (c.throughHolder() || c.worker) && len(c.of(killedBackend).startingIn(around(at, slowestCheck+slack, 0))) > 0 {
+		return excuseUnchecked
+	}
+	listening := c.backends &^ c.of(powerCut, killedBackend).victims()
+	for _, holder := range (c.agents &^ listening &^ c.of(cablePull).victims()).members() {
+		if !slices.ContainsFunc(listening.members(), func(m member) bool { return len(c.separating(holder, m)) == 0 }) {
 			return excuseNobody
 		}
 	}

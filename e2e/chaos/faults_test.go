@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,7 +28,8 @@ type saboteur struct {
 	*rig
 	otherBuild string
 	// locks keep a member's faults in order when the machine falls behind the schedule.
-	locks [members][parts]sync.Mutex
+	locks  [maxMembers][parts]sync.Mutex
+	splits atomic.Uint32
 }
 
 // inflict returns once every fault is over, and all is well again.
@@ -35,7 +37,7 @@ func (r *rig) inflict(faults []fault) (history, error) {
 	s := &saboteur{rig: r, otherBuild: labtest.AnotherBuild(r.t, binary)}
 	happened := make(history, len(faults))
 	running, ctx := errgroup.WithContext(r.t.Context())
-	running.SetLimit(maxAtOnce)
+	running.SetLimit(r.layout.atOnce())
 
 	var previous time.Duration
 	for i, f := range faults {
@@ -94,11 +96,11 @@ func (s *saboteur) begin(ctx context.Context, f fault) (end func() error, err er
 	node := s.Nodes[f.victim]
 	switch f.kind {
 	case powerCut:
-		return node.Boot, errors.Join(running(node), node.PowerOff())
+		return func() error { return s.boot(f.victim) }, errors.Join(running(node), node.PowerOff())
 	case cablePull:
 		return node.NIC(0).Plug, node.NIC(0).Pull()
 	case partition:
-		return s.drop(lab.Match{From: s.hosts(f.from), To: s.hosts(f.to)})
+		return s.split(f.from, f.to)
 	case lostGossip:
 		return s.lose(f, config.GossipPort, lab.TCP, lab.UDP)
 	case lostEchoes:
@@ -117,9 +119,19 @@ func (s *saboteur) begin(ctx context.Context, f fault) (end func() error, err er
 	case upgrade:
 		return node.StartAgent, s.stopForOtherBuild(ctx, node)
 	case reload:
-		return func() error { return nil }, configure(node, f.settings)
+		return func() error { return nil }, configure(node, s.config(f.settings))
 	case drain:
 		return func() error { return command(ctx, node, "undrain") }, command(ctx, node, "drain")
+	case frozenMachine:
+		return s.freeze(node)
+	case firewall:
+		return script(ctx, node.Host, closePorts, "nft delete table inet closed")
+	case badRoute:
+		return script(ctx, node.Host, s.routesToClient("add"), s.routesToClient("del"))
+	case switchPause:
+		return s.drop(lab.Match{})
+	case steadyLoss:
+		return s.drop(lab.Match{Percent: f.percent})
 	}
 	return nil, errors.New("no such fault")
 }
@@ -139,31 +151,11 @@ func (s *saboteur) stopForOtherBuild(ctx context.Context, node *fleet.Node) erro
 	return err
 }
 
-func (s *saboteur) hosts(g group) (hosts []*lab.Host) {
-	for _, m := range g.members() {
-		hosts = append(hosts, s.Nodes[m].Host)
-	}
-	return hosts
-}
-
-func (s *saboteur) drop(matches ...lab.Match) (end func() error, err error) {
-	filter, err := s.Lab.Drop(matches...)
-	return filter.Remove, err
-}
-
-func (s *saboteur) lose(f fault, port uint16, protocols ...lab.Protocol) (end func() error, err error) {
-	var matches []lab.Match
-	victim := s.hosts(only(f.victim))
-	for _, protocol := range protocols {
-		matches = append(matches,
-			lab.Match{From: victim, Protocol: protocol, Port: port, Percent: f.percent},
-			lab.Match{To: victim, Protocol: protocol, Port: port, Percent: f.percent})
-	}
-	return s.drop(matches...)
-}
-
 // running fails for an agent that has ended by itself, which no fault excuses.
 func running(node *fleet.Node) error {
+	if node.Agent == nil {
+		return nil
+	}
 	select {
 	case <-node.Agent.Done():
 		return fmt.Errorf("the agent on %s has ended by itself:\n%s", node.Name(), node.Agent.Output())
@@ -185,8 +177,8 @@ func terminate(ctx context.Context, node *fleet.Node) error {
 }
 
 // configure leaves a member that is off as it is.
-func configure(node *fleet.Node, s settings) error {
-	if err := node.Configure(s.config()); !errors.Is(err, lab.ErrPoweredOff) {
+func configure(node *fleet.Node, text string) error {
+	if err := node.Configure(text); !errors.Is(err, lab.ErrPoweredOff) {
 		return err
 	}
 	return nil

@@ -45,8 +45,10 @@ func (h history) of(kinds ...kind) history {
 	return h.where(func(i incident) bool { return slices.Contains(kinds, i.kind) })
 }
 
-func (h history) at(m member) history {
-	return h.where(func(i incident) bool { return i.victim == m })
+func (h history) at(m member) history { return h.among(only(m)) }
+
+func (h history) among(g group) history {
+	return h.where(func(i incident) bool { return g.has(i.victim) })
 }
 
 func (h history) during(p period) history {
@@ -70,7 +72,7 @@ func (h history) separating(a, b member) history {
 		if i.kind == partition {
 			return i.from.has(a) && i.to.has(b) || i.from.has(b) && i.to.has(a)
 		}
-		return (i.kind == cablePull || i.kind == powerCut) && (i.victim == a || i.victim == b)
+		return slices.Contains(silencing, i.kind) && (i.victim == a || i.victim == b)
 	})
 }
 

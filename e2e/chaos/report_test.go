@@ -19,27 +19,41 @@ const (
 	logsLookBack = 3 * time.Second
 )
 
+// exposure says how many connections had to work.
+type exposure struct{ attempts, exposedAttempts, sessions, survivors int }
+
+func (c checker) exposure(reports reports) (e exposure) {
+	for _, report := range reports {
+		e.attempts += len(report.Attempts)
+		e.sessions += len(report.Sessions)
+		e.survivors += len(report.Sessions.Intact())
+		for _, attempt := range report.Attempts {
+			if c.excuseLostSYN(attempt) == unexcused {
+				e.exposedAttempts++
+			}
+		}
+	}
+	return e
+}
+
+// enough asks for a quarter of each kind.
+func (e exposure) enough() bool {
+	return 4*e.exposedAttempts >= e.attempts && 4*e.survivors >= e.sessions
+}
+
 // summary counts the faults, the connections, and the mishaps by their excuse.
-func (h history) summary(reports reports, findings []finding) string {
+func (c checker) summary(reports reports, findings []finding) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, k := range kinds {
-		if count := len(h.of(k)); count > 0 {
+	for _, k := range c.kinds {
+		if count := len(c.of(k)); count > 0 {
 			fmt.Fprintf(table, "%d\t%s\n", count, k)
 		}
 	}
 
-	var attempts, exposed, sessions int
-	for _, report := range reports {
-		attempts, sessions = attempts+len(report.Attempts), sessions+len(report.Sessions)
-		for _, attempt := range report.Attempts {
-			if h.excuseLostSYN(attempt) == unexcused {
-				exposed++
-			}
-		}
-	}
-	fmt.Fprintf(table, "\n%d\tnew connections, %d of them when no loss would have been excused\n", attempts, exposed)
-	fmt.Fprintf(table, "%d\tlong-lived connections\n\n", sessions)
+	e := c.exposure(reports)
+	fmt.Fprintf(table, "\n%d\tnew connections, %d of them when no loss would have been excused\n", e.attempts, e.exposedAttempts)
+	fmt.Fprintf(table, "%d\tlong-lived connections, %d of which lived to their end\n\n", e.sessions, e.survivors)
 
 	counts := map[string]int{}
 	for _, f := range findings {

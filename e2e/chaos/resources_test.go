@@ -34,7 +34,7 @@ var agentResources = []resource{
 }
 
 // A member makes row sets as it needs them, and reuses them ever after.
-var bpfObjects = resource{name: "BPF objects", leeway: members}
+var bpfObjects = resource{name: "BPF objects", leeway: 5}
 
 // A ledger follows what a rig's agents use.
 type ledger struct {

@@ -1,23 +1,22 @@
 package chaos
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
-	"github.com/xdplb/xdplb/control/config"
+	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
+	"github.com/xdplb/xdplb/loader/table"
 )
-
-var vips = []netip.Addr{fleet.VIP, fleet.VIP6}
-
-// unusedService comes and goes with reloads.
-const unusedService = "unused"
 
 // traffic is the load on each VIP.
 var traffic = workload.Config{
@@ -26,75 +25,142 @@ var traffic = workload.Config{
 	Timeout: 15 * time.Second, // Longer than any fault, with the retransmissions that follow it.
 }
 
-// settings are what differs between members' configs, and changes with a reload.
-type settings struct {
-	attach        config.Attach
-	priority      config.Priority
-	checkInterval time.Duration
-	secondService bool
-	neverNAT      bool
-}
-
-func (d dice) settings() settings {
-	return settings{
-		attach:        pick(d, config.AttachNative, config.AttachNative, config.AttachGeneric, config.AttachTC),
-		priority:      pick[config.Priority](d, 100, 100, 100, 50, 150),
-		checkInterval: pick(d, 300*time.Millisecond, 500*time.Millisecond),
-		secondService: pick(d, false, true),
-	}
-}
-
-func (s settings) config() string {
-	text := fmt.Sprintf("attach: %s\npriority: %d\nvips:\n", s.attach, s.priority)
-	for _, vip := range vips {
-		text += fmt.Sprintf("- address: %s\n", vip)
-		if s.neverNAT {
-			text += "  forwarding: direct\n"
-		}
-		text += "  services:\n"
-		text += fmt.Sprintf("  - {port: %d, check: {type: https, path: /readyz, interval: %v}}\n", workload.DefaultPort, s.checkInterval)
-		if s.secondService {
-			text += fmt.Sprintf("  - {name: %s, port: 8443, targetPort: %d}\n", unusedService, workload.DefaultPort)
-		}
-	}
-	return text
-}
-
-// A rig is a settled dual-stack cluster under load.
+// A rig is a settled dual-stack cluster under load. Its first nodes are the layout's members.
 type rig struct {
 	*fleet.Cluster
-	t     *testing.T
-	loads []*workload.Load
+	t      *testing.T
+	layout layout
+	vips   []netip.Addr
+	loads  []*workload.Load
 }
 
-func startRig(t *testing.T, settings [members]settings) *rig {
+func startRig(t *testing.T, l layout, settings []settings) *rig {
 	t.Helper()
-	r := &rig{Cluster: labtest.Must(fleet.New(labtest.New(t), binary, ""))(t), t: t}
-	for _, own := range settings {
-		host := r.NextHost()
-		if os.Getenv("XDPLB_TEST_OTHER_BINARY") != "" {
-			// The last release can't reset idle clients through a firewall that drops invalid output.
-			host.Profile = lab.NodeWithoutFirewall
-		}
-		node := labtest.Must(r.AddNode(host))(t)
-		labtest.Check(t, node.Configure(own.config()))
-		labtest.Check(t, node.Start())
+	labtest.RequirePrograms(t, "nft", "ip")
+	r := &rig{Cluster: labtest.Must(fleet.New(labtest.New(t), binary, ""))(t), t: t, layout: l, vips: []netip.Addr{fleet.VIP, fleet.VIP6}}
+	r.addMembers()
+	for m, own := range settings {
+		labtest.Check(t, errors.Join(r.Nodes[m].Configure(r.config(own)), r.start(member(m))))
+	}
+	start := workload.Start
+	if l.worker {
+		worker := labtest.Must(r.AddNode(r.NextHost()))(t)
+		labtest.Check(t, errors.Join(worker.Configure("role: client\n"+r.config(calmSettings)), worker.StartAgent()))
+		r.Client, start = worker.Host, workload.StartProcess
 	}
 	labtest.Eventually(t, r.settled)
 
-	for _, vip := range vips {
+	for _, vip := range r.vips {
 		load := traffic
-		load.Target = netip.AddrPortFrom(vip, workload.DefaultPort)
-		started := labtest.Must(workload.Start(r.Client, load))(t)
+		load.Target, load.Twins = netip.AddrPortFrom(vip, r.port()), map[string]netip.AddrPort{}
+		for _, m := range l.backends.members() {
+			load.Twins[m.String()] = netip.AddrPortFrom(r.address(m, vip), workload.DefaultPort)
+		}
+		started := labtest.Must(start(r.Client, load))(t)
 		t.Cleanup(func() { _, _ = started.Stop() })
 		r.loads = append(r.loads, started)
 	}
 	return r
 }
 
+// addMembers builds the layout's network and hosts.
+func (r *rig) addMembers() {
+	t, nextHost := r.t, r.NextHost
+	if r.layout.network == racks {
+		site := labtest.Must(r.AddRacks(fleet.RacksConfig{Racks: r.layout.size(), Routers: 1}))(t)
+		r.Client, r.Gateway, r.vips = site.Client, site.Routers[0], []netip.Addr{fleet.RoutedVIP, fleet.RoutedVIP6}
+		nextHost = func() lab.HostConfig { return site.NextHost(len(r.Nodes) + 1) }
+	}
+	for range r.layout.size() {
+		host := nextHost()
+		if os.Getenv("XDPLB_TEST_OTHER_BINARY") != "" {
+			// The last release can't reset idle clients through a firewall that drops invalid output.
+			host.Profile = lab.NodeWithoutFirewall
+		}
+		labtest.Must(r.AddNode(host))(t)
+	}
+
+	switch r.layout.network {
+	case filteredSegment:
+		for _, node := range r.Nodes {
+			labtest.Must(node.NIC(0).RestrictSources(r.vips...))(t)
+		}
+	case racks:
+		labtest.Require(t, "FRR", fleet.FRR.Installed())
+		router := fleet.BGPRouter{ID: r.Gateway.Addr(), BFD: calmBFD}
+		for _, node := range r.Nodes {
+			router.Peers = append(router.Peers, fleet.BGPPeer{Address: node.Addr()})
+		}
+		labtest.Must(fleet.StartRouting(t.Context(), fleet.FRR, r.Gateway, router.Config(fleet.FRR)))(t)
+	case oneSegment:
+	}
+}
+
+// start runs what the member has.
+func (r *rig) start(m member) (err error) {
+	node := r.Nodes[m]
+	switch {
+	case !r.layout.backends.has(m):
+		return node.StartAgent()
+	case !r.layout.agents.has(m):
+		node.Backend, err = workload.StartBackend(node.Host, workload.BackendConfig{})
+		return err
+	default:
+		return node.Start()
+	}
+}
+
+func (r *rig) boot(m member) error {
+	if err := r.Nodes[m].PowerOn(); err != nil {
+		return err
+	}
+	return r.start(m)
+}
+
+func (r *rig) port() uint16 { return cmp.Or(r.layout.port, workload.DefaultPort) }
+
+func version(address netip.Addr) int {
+	if address.Is4() {
+		return 4
+	}
+	return 6
+}
+
+// address returns the member's own address in the VIP's family.
+func (r *rig) address(m member, vip netip.Addr) netip.Addr {
+	own := r.Nodes[m].NIC(0).Addrs()
+	return own[slices.IndexFunc(own, func(p netip.Prefix) bool { return version(p.Addr()) == version(vip) })].Addr()
+}
+
 // settled looks at the one service that all members have.
 func (r *rig) settled() error {
-	return fleet.SettledOn(r.t.Context(), workload.DefaultPort, r.Nodes...)
+	for m, node := range r.Nodes {
+		if r.layout.backends.has(member(m)) && !r.layout.agents.has(member(m)) {
+			continue
+		}
+		status, err := node.Status(r.t.Context())
+		if err != nil {
+			return err
+		}
+		for _, vip := range status.VIPs {
+			backends := vip.Services[slices.IndexFunc(vip.Services, func(s plan.ServiceView) bool { return s.Port == r.port() })].Backends
+			ready := slices.DeleteFunc(slices.Clone(backends), func(b plan.BackendView) bool { return b.State != table.StateReady })
+			if len(ready) != len(r.layout.backends.members()) {
+				return fmt.Errorf("%s sees not all as Ready for %s: %+v", node.Name(), vip.Address, backends)
+			}
+			if hops, err := fleet.NextHops(r.Gateway, vip.Address); r.layout.network == racks && len(hops) != r.layout.size() {
+				return errors.Join(err, fmt.Errorf("the router sends %s to %v", vip.Address, hops))
+			}
+		}
+		if len(status.VIPs) != len(r.vips) {
+			return fmt.Errorf("%s has not started", node.Name())
+		}
+	}
+	if r.layout.agentless() {
+		_, err := fleet.Holder(r.t.Context(), r.vips[0], r.Nodes[:len(r.layout.agents.members())]...)
+		return err
+	}
+	return fleet.SettledOn(r.t.Context(), r.port(), r.Nodes[:r.layout.size()]...)
 }
 
 // reports are the records of the loads, by VIP.
@@ -104,7 +170,7 @@ func (r *rig) stop() reports {
 	r.t.Helper()
 	all := reports{}
 	for i, load := range r.loads {
-		all[vips[i]] = labtest.Must(load.Stop())(r.t)
+		all[r.vips[i]] = labtest.Must(load.Stop())(r.t)
 	}
 	return all
 }

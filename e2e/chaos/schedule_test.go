@@ -9,9 +9,7 @@ import (
 )
 
 const (
-	members = 5
-	// maxAtOnce leaves a member that no fault has singled out.
-	maxAtOnce    = members - 1
+	maxMembers   = 16
 	longestFault = 6 * time.Second
 )
 
@@ -21,19 +19,18 @@ type member int
 func (m member) String() string { return fmt.Sprintf("cp%d", int(m)+1) }
 
 func memberNamed(name string) member {
-	return member(slices.IndexFunc(everyone.members(), func(m member) bool { return m.String() == name }))
+	return member(slices.IndexFunc(first(maxMembers).members(), func(m member) bool { return m.String() == name }))
 }
 
 // A group is a set of members.
-type group uint8
+type group uint16
 
-const everyone group = 1<<members - 1
-
+func first(count int) group       { return 1<<count - 1 }
 func only(m member) group         { return 1 << m }
 func (g group) has(m member) bool { return g&only(m) != 0 }
 
 func (g group) members() (list []member) {
-	for m := range member(members) {
+	for m := range member(maxMembers) {
 		if g.has(m) {
 			list = append(list, m)
 		}
@@ -59,6 +56,11 @@ const (
 	upgrade        kind = "upgrade"
 	reload         kind = "reload"
 	drain          kind = "drain"
+	frozenMachine  kind = "frozen VM"
+	firewall       kind = "firewall rule"
+	badRoute       kind = "bad route"
+	switchPause    kind = "pause of the switches"
+	steadyLoss     kind = "steady loss"
 )
 
 // A part of a member suffers one fault at a time.
@@ -84,12 +86,20 @@ var partsOf = map[kind][]part{
 	upgrade:        {agentPart},
 	reload:         {configPart},
 	drain:          {agentPart},
+	frozenMachine:  {agentPart, backendPart, powerPart},
+	firewall:       {powerPart},
+	badRoute:       {powerPart, cablePart},
 }
 
-var kinds = []kind{
-	powerCut, cablePull, partition, lostGossip, lostEchoes, delayedControl, killedAgent, frozenAgent,
-	killedBackend, unreadyBackend, upgrade, reload, drain,
-}
+var (
+	memberKinds = []kind{
+		powerCut, cablePull, partition, lostGossip, lostEchoes, delayedControl, killedAgent, frozenAgent,
+		killedBackend, unreadyBackend, upgrade, reload, drain,
+	}
+	networkKinds = []kind{frozenMachine, firewall, badRoute, switchPause, steadyLoss}
+	// silencing faults look alike from outside.
+	silencing = []kind{powerCut, cablePull, frozenMachine}
+)
 
 type fault struct {
 	kind   kind
@@ -109,6 +119,10 @@ func (f fault) String() string {
 		return fmt.Sprintf("%s from %v to %v", f.kind, f.from, f.to)
 	case lostGossip, lostEchoes:
 		return fmt.Sprintf("%d%% %s at %v", f.percent, f.kind, f.victim)
+	case switchPause:
+		return string(f.kind)
+	case steadyLoss:
+		return fmt.Sprintf("%d%% %s", f.percent, f.kind)
 	case delayedControl:
 		return fmt.Sprintf("%s from %v, by %v", f.kind, f.victim, f.delay)
 	case reload:
@@ -127,16 +141,17 @@ const (
 
 // A schedule is all that a seed decides.
 type schedule struct {
+	layout   layout
 	seed     uint64
-	settings [members]settings
+	settings []settings
 	faults   []fault // by start
 }
 
-func newSchedule(seed uint64, count int) schedule {
-	dice := dice{rand.New(rand.NewPCG(seed, 0))}
-	s := schedule{seed: seed}
-	for m := range s.settings {
-		s.settings[m] = dice.settings()
+func newSchedule(l layout, seed uint64, count int) schedule {
+	dice := dice{rand.New(rand.NewPCG(seed, 0)), l}
+	s := schedule{layout: l, seed: seed}
+	for range l.size() {
+		s.settings = append(s.settings, dice.settings())
 	}
 	for now := time.Duration(0); len(s.faults) < count; now += dice.gap() {
 		if len(s.faults)%loneCutEvery == loneCutEvery/4 {
@@ -167,10 +182,13 @@ func (s schedule) admits(f fault) bool {
 			return false
 		}
 	}
-	return active < maxAtOnce
+	return active < s.layout.atOnce() && s.layout.suffers(f)
 }
 
-type dice struct{ *rand.Rand }
+type dice struct {
+	*rand.Rand
+	layout layout
+}
 
 func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
@@ -191,18 +209,23 @@ func (d dice) gap() time.Duration {
 }
 
 // victim favours low addresses, as elections do.
-func (d dice) victim() member { return member(min(d.IntN(members), d.IntN(members))) }
+func (d dice) victim() member { return min(d.anyone(), d.anyone()) }
+
+func (d dice) anyone() member { return member(d.IntN(d.layout.size())) }
 
 func (d dice) fault(start time.Duration) fault {
 	victim := d.victim()
 	// Lengths fall on both sides of the lease and of goneAfter.
 	length := d.between(50*time.Millisecond, pick(d, 1500*time.Millisecond, longestFault))
-	f := fault{kind: pick(d, kinds...), victim: victim, start: start, length: length}
+	f := fault{kind: pick(d, d.layout.kinds...), victim: victim, start: start, length: length}
 
 	switch f.kind {
 	case partition:
-		f.from = only(victim) | only(member(d.IntN(members)))
-		f.to = everyone &^ f.from
+		f.from = only(victim) | only(d.anyone())
+		if f.from == d.layout.everyone() {
+			f.from = only(victim)
+		}
+		f.to = d.layout.everyone() &^ f.from
 		// The others then hear both sides.
 		if d.IntN(3) == 0 {
 			f.to = only(pick(d, f.to.members()...))
@@ -212,7 +235,7 @@ func (d dice) fault(start time.Duration) fault {
 		}
 	case lostGossip:
 		f.percent = pick[uint8](d, 30, 60, 100)
-	case lostEchoes:
+	case lostEchoes, steadyLoss:
 		f.percent = pick[uint8](d, 10, 20, 30)
 	case delayedControl:
 		f.delay = d.between(10*time.Millisecond, 400*time.Millisecond)

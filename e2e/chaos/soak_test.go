@@ -8,7 +8,6 @@ import (
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/lab"
-	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 )
 
@@ -23,22 +22,23 @@ const samples = 60
 // startCalmRig has members with equal priorities, in every attach mode.
 func startCalmRig(t *testing.T) *rig {
 	t.Helper()
-	var all [members]settings
+	l := chosenLayouts(t)[0]
+	all := make([]settings, l.size())
 	modes := []config.Attach{config.AttachNative, config.AttachTC, config.AttachGeneric}
 	for m := range all {
-		all[m] = settings{attach: modes[m%len(modes)], priority: 100, checkInterval: 500 * time.Millisecond}
+		all[m] = settings{attach: modes[m%len(modes)], priority: 100, checkInterval: slowestCheck}
 	}
-	return startRig(t, all)
+	return startRig(t, l, all)
 }
 
 // expectNoMishap holds the load against a history without faults.
 func (r *rig) expectNoMishap() {
 	r.t.Helper()
-	var calm history
+	calm := r.checker(nil)
 	reports := r.stop()
 	findings := calm.check(reports)
 	r.t.Log(calm.summary(reports, findings))
-	r.expectExcused(calm, findings)
+	r.expectExcused(nil, findings)
 }
 
 func TestSaturatedCoresBreakNothingAndLeakNothing(t *testing.T) {
@@ -65,10 +65,10 @@ func TestSaturatedCoresBreakNothingAndLeakNothing(t *testing.T) {
 	r.expectNoMishap()
 }
 
-func (r *rig) failovers() (seen [members]float64) {
+func (r *rig) failovers() (seen []float64) {
 	r.t.Helper()
-	for m, node := range r.Nodes {
-		seen[m] = labtest.Must(sum(labtest.Must(node.Monitoring(r.t.Context(), "/metrics"))(r.t), "xdplb_failovers_total"))(r.t)
+	for _, node := range r.Nodes {
+		seen = append(seen, labtest.Must(sum(labtest.Must(node.Monitoring(r.t.Context(), "/metrics"))(r.t), "xdplb_failovers_total"))(r.t))
 	}
 	return seen
 }
@@ -79,7 +79,7 @@ func TestRestartsBreakNothingAndLeakNothing(t *testing.T) {
 	r := startCalmRig(t)
 	used := newLedger(r)
 	for restart := range *restarts {
-		node := r.Nodes[restart%(members-2)]
+		node := r.Nodes[restart%max(r.layout.size()-2, 1)]
 		used.noteObjects(node)
 		if restart%2 == 0 {
 			labtest.Check(t, node.StopAgent(t.Context()))
@@ -87,7 +87,7 @@ func TestRestartsBreakNothingAndLeakNothing(t *testing.T) {
 			labtest.Check(t, node.Agent.Kill())
 		}
 		labtest.Check(t, node.StartAgent())
-		labtest.Eventually(t, func() error { return fleet.Settled(t.Context(), r.Nodes...) })
+		labtest.Eventually(t, r.settled)
 		if restart%(1+*restarts/samples) == 0 {
 			used.sample()
 		}

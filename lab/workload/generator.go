@@ -129,6 +129,7 @@ func (g *generator) keep(ctx context.Context, conn *Conn, session *Session, life
 		defer time.AfterFunc(lifetime, end).Stop()
 	}
 
+	endTwin := g.openTwin(session)
 	var err error
 	if session.Busy {
 		err = g.keepBusy(life, conn, session)
@@ -139,6 +140,7 @@ func (g *generator) keep(ctx context.Context, conn *Conn, session *Session, life
 		brokeAt, atStop := time.Now(), life.Err() != nil
 		g.record(func() { session.Outcome, session.BrokeAt, session.FoundAtStop = outcomeOf(err), brokeAt, atStop })
 	}
+	endTwin(err != nil)
 }
 
 // keepBusy pings until one ping has been sent after life is done.

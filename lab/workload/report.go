@@ -94,6 +94,7 @@ type Session struct {
 	LongestPing time.Duration
 	// Stalls are its pings that took StallTime or more.
 	Stalls []Stall
+	Twin   Twin
 }
 
 // StallTime is longer than TCP takes to make up for a packet or two.
@@ -114,6 +115,9 @@ func (s Session) String() string {
 	}
 	if !s.OK() {
 		text += fmt.Sprintf(" %s at %s: %s", s.Failure, s.BrokeAt.Format(timeLayout), s.Detail)
+	}
+	if !s.Twin.OK() {
+		text += fmt.Sprintf(" (its twin: %s)", s.Twin.Failure)
 	}
 	return text
 }

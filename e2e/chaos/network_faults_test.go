@@ -1,0 +1,98 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/xdplb/xdplb/lab"
+	"github.com/xdplb/xdplb/lab/fleet"
+)
+
+// closePorts stops new connections from other machines, as a stateful firewall does.
+const closePorts = "nft 'add table inet closed; add chain inet closed input { type filter hook input priority -1; }; " +
+	"add rule inet closed input iifname eth0 tcp dport { 443, 6443, 8443 } ct state new drop'"
+
+func (s *saboteur) hosts(g group) (hosts []*lab.Host) {
+	for _, m := range g.members() {
+		hosts = append(hosts, s.Nodes[m].Host)
+	}
+	return hosts
+}
+
+func (s *saboteur) drop(matches ...lab.Match) (end func() error, err error) {
+	filter, err := s.Lab.Drop(matches...)
+	return filter.Remove, err
+}
+
+func (s *saboteur) lose(f fault, port uint16, protocols ...lab.Protocol) (end func() error, err error) {
+	var matches []lab.Match
+	victim := s.hosts(only(f.victim))
+	for _, protocol := range protocols {
+		matches = append(matches,
+			lab.Match{From: victim, Protocol: protocol, Port: port, Percent: f.percent},
+			lab.Match{To: victim, Protocol: protocol, Port: port, Percent: f.percent})
+	}
+	return s.drop(matches...)
+}
+
+// split drops what one group sends to the other. Racks share no switch, so there the router does it.
+func (s *saboteur) split(from, to group) (end func() error, err error) {
+	if s.layout.network != racks {
+		return s.drop(lab.Match{From: s.hosts(from), To: s.hosts(to)})
+	}
+	var pairs []string
+	for _, sender := range s.hosts(from) {
+		for _, receiver := range s.hosts(to) {
+			for i, source := range sender.NIC(0).Addrs() {
+				pairs = append(pairs, fmt.Sprintf("ip -%d rule VERB from %s to %s blackhole", version(source.Addr()), source.Addr(), receiver.NIC(0).Addrs()[i].Addr()))
+			}
+		}
+	}
+	// Overlapping splits would otherwise add the same rule twice.
+	rules := strings.ReplaceAll(strings.Join(pairs, " && "), "VERB", fmt.Sprintf("VERB priority %d", s.splits.Add(1)))
+	return script(s.t.Context(), s.Gateway, strings.ReplaceAll(rules, "VERB", "add"), strings.ReplaceAll(rules, "VERB", "del"))
+}
+
+// freeze pauses a machine as a hypervisor does: its link stays up, and nothing passes.
+func (s *saboteur) freeze(node *fleet.Node) (end func() error, err error) {
+	var processes []*lab.Process
+	if node.Agent != nil {
+		processes = append(processes, node.Agent)
+	}
+	if node.Backend != nil {
+		processes = append(processes, node.Backend.Process())
+	}
+	isolation, err := s.Lab.Isolate(node.Host)
+	for _, process := range processes {
+		err = errors.Join(err, process.Freeze())
+	}
+	return func() error {
+		err := isolation.Remove()
+		for _, process := range processes {
+			err = errors.Join(err, process.Thaw())
+		}
+		return err
+	}, err
+}
+
+// routesToClient returns a script that adds or deletes routes that lose all that is for the client.
+func (s *saboteur) routesToClient(verb string) string {
+	var commands []string
+	for _, address := range s.Client.NIC(0).Addrs() {
+		commands = append(commands, fmt.Sprintf("ip route %s blackhole %s", verb, address.Addr()))
+	}
+	return strings.Join(commands, " && ")
+}
+
+func script(ctx context.Context, host *lab.Host, harm, repair string) (end func() error, err error) {
+	run := func(text string) error {
+		result, err := host.Run(ctx, lab.Cmd("sh", "-c", text))
+		if err == nil && result.ExitCode != 0 {
+			err = fmt.Errorf("%s: %s", text, result.Stderr)
+		}
+		return err
+	}
+	return func() error { return run(repair) }, run(harm)
+}
