@@ -3,7 +3,7 @@
 // addresses that its client uses. Conntrack knows it by those.
 #pragma once
 
-#include "parse.h"
+#include "handshake.h"
 #include "sockets.h"
 
 #include <linux/netfilter/nf_conntrack_common.h>
@@ -42,7 +42,7 @@ enum translation {
 	TRANSLATED_HANDSHAKE, // Open, and awaiting the last ACK of its handshake.
 };
 
-static __always_inline enum translation translation_in(const void *entry)
+static __always_inline enum translation translation_in(const void *entry, const struct tcphdr *tcp)
 {
 	const __u32 status = *(const __u32 *)(entry + conntrack_offsets.status);
 	const __u8 state = *(const __u8 *)(entry + conntrack_offsets.tcp_state);
@@ -51,7 +51,7 @@ static __always_inline enum translation translation_in(const void *entry)
 	if (!(status & IPS_DST_NAT) || !(status & IPS_SEEN_REPLY))
 		return UNTRANSLATED;
 	if (state == TCP_CONNTRACK_SYN_RECV)
-		return TRANSLATED_HANDSHAKE;
+		return is_foreign_to_entry(entry, tcp) ? UNTRANSLATED : TRANSLATED_HANDSHAKE;
 	return state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE ? TRANSLATED_CLOSED : TRANSLATED_OPEN;
 }
 
@@ -76,7 +76,7 @@ static __always_inline enum translation translation_of(const struct packet *pack
 	if (!entry)
 		return UNTRANSLATED;
 
-	const enum translation translation = translation_in(entry);
+	const enum translation translation = translation_in(entry, flow->tcp);
 	bpf_ct_release(entry);
 	return translation;
 }

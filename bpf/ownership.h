@@ -66,8 +66,8 @@ static __always_inline bool is_unwanted_relay(const struct bpf_sock *listener, c
 	return listener->src_port != bpf_ntohs(flow->port) && !service->redirected;
 }
 
-// Like socket_state, but a valid cookie counts as a handshake. Unless the service needs steering, the
-// listener that the lookup ends at is the one that sent the cookie, which spares a second lookup.
+// Like socket_state, but a valid cookie counts as a handshake, and one that the segment does not answer as none. Unless
+// the service needs steering, the listener that the lookup ends at sent the cookie, which spares a second lookup.
 static __always_inline __u32 state_with_cookie(const struct packet *packet, const struct datagram *datagram,
 					       const struct flow *flow, const struct service *service)
 {
@@ -78,6 +78,8 @@ static __always_inline __u32 state_with_cookie(const struct packet *packet, cons
 		return BPF_TCP_CLOSE;
 
 	__u32 state = socket->state;
+	if (state == BPF_TCP_NEW_SYN_RECV && is_foreign_to_request(socket, flow->tcp))
+		state = BPF_TCP_CLOSE;
 	if (state == BPF_TCP_LISTEN && !needs_steering(service) && !flow->syn && flow->tcp &&
 	    is_cookie_of(socket, datagram, flow))
 		state = BPF_TCP_NEW_SYN_RECV;

@@ -149,6 +149,12 @@ type bpfFlowKey struct {
 	LocalPort  uint16
 }
 
+type bpfHandshakeOffsets struct {
+	_         structs.HostLayout
+	FirstSent uint16
+	NextSent  uint16
+}
+
 type bpfHeartbeat struct {
 	_        structs.HostLayout
 	Instance uint64
@@ -578,6 +584,7 @@ const (
 	bpfProgXdplbXdp        = "xdplb_xdp"
 	bpfVarConntrackOffsets = "conntrack_offsets"
 	bpfVarExportedEnums    = "exported_enums"
+	bpfVarHandshakeOffsets = "handshake_offsets"
 	bpfVarThisLink         = "this_link"
 	bpfVarUnderGenericXdp  = "under_generic_xdp"
 	bpfVarWithFrags        = "with_frags"
@@ -683,6 +690,7 @@ type bpfMapSpecs struct {
 type bpfVariableSpecs struct {
 	ConntrackOffsets *ebpf.VariableSpec `ebpf:"conntrack_offsets"`
 	ExportedEnums    *ebpf.VariableSpec `ebpf:"exported_enums"`
+	HandshakeOffsets *ebpf.VariableSpec `ebpf:"handshake_offsets"`
 	ThisLink         *ebpf.VariableSpec `ebpf:"this_link"`
 	UnderGenericXdp  *ebpf.VariableSpec `ebpf:"under_generic_xdp"`
 	WithFrags        *ebpf.VariableSpec `ebpf:"with_frags"`
@@ -785,6 +793,7 @@ func (m *bpfMaps) Close() error {
 type bpfVariables struct {
 	ConntrackOffsets *ebpf.Variable `ebpf:"conntrack_offsets"`
 	ExportedEnums    *ebpf.Variable `ebpf:"exported_enums"`
+	HandshakeOffsets *ebpf.Variable `ebpf:"handshake_offsets"`
 	ThisLink         *ebpf.Variable `ebpf:"this_link"`
 	UnderGenericXdp  *ebpf.Variable `ebpf:"under_generic_xdp"`
 	WithFrags        *ebpf.Variable `ebpf:"with_frags"`

@@ -122,7 +122,8 @@ func (l *programLoader) loadProgramOf(spec *ebpf.CollectionSpec, wanted variant)
 		spec.Variables[bpfVarThisLink].Set(uint8(wanted.link)),
 		spec.Variables[bpfVarUnderGenericXdp].Set(wanted.underGenericXDP),
 		spec.Variables[bpfVarWithFrags].Set(wanted.frags),
-		spec.Variables[bpfVarConntrackOffsets].Set(conntrackOffsets()),
+		spec.Variables[bpfVarConntrackOffsets].Set(kernelOffsets().conntrack),
+		spec.Variables[bpfVarHandshakeOffsets].Set(kernelOffsets().handshake),
 	)
 	if err != nil {
 		return nil, err

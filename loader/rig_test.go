@@ -269,10 +269,11 @@ const (
 )
 
 // open puts a flow into a state, over loopback. A handshake lasts only as long as the listener.
-func open(t testing.TB, listener *net.TCPListener, p packet, state socket) {
+// It returns the packet, which in a handshake then answers the SYN+ACK.
+func open(t testing.TB, listener *net.TCPListener, p packet, state socket) packet {
 	t.Helper()
 	if state == noSocket {
-		return
+		return p
 	}
 	if state == handshaking {
 		check(t, must(listener.SyscallConn()).Control(func(fd uintptr) {
@@ -286,7 +287,8 @@ func open(t testing.TB, listener *net.TCPListener, p packet, state socket) {
 	check(t, err)
 	t.Cleanup(func() { _ = client.Close() })
 	if state == handshaking {
-		return
+		p.ackSeq = nextExpected(t, client.(*net.TCPConn))
+		return p
 	}
 
 	server := must(listener.Accept())
@@ -297,6 +299,19 @@ func open(t testing.TB, listener *net.TCPListener, p packet, state socket) {
 		check(t, client.Close())
 		eventually(t, "the connection is in TIME_WAIT", func() bool { return inTimeWait(p) })
 	}
+	return p
+}
+
+func nextExpected(t testing.TB, conn *net.TCPConn) (sequence uint32) {
+	t.Helper()
+	const receiveQueue = 1
+	check(t, must(conn.SyscallConn()).Control(func(fd uintptr) {
+		check(t, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_ON))
+		check(t, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR_QUEUE, receiveQueue))
+		sequence = uint32(must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUEUE_SEQ)))
+		check(t, unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_REPAIR, unix.TCP_REPAIR_OFF_NO_WP))
+	}))
+	return sequence
 }
 
 func inTimeWait(p packet) bool {

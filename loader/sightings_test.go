@@ -26,8 +26,7 @@ func TestOnlyACompletedHandshakeMakesAClientKnown(t *testing.T) {
 		r.observe(t, ack.bytes())
 		expect("after two SYNs and a stray ACK", 2, 0)
 
-		open(t, listener, ack, handshaking)
-		r.observe(t, ack.bytes())
+		r.observe(t, open(t, listener, ack, handshaking).bytes())
 		expect("after a handshake's last ACK", 0, 1)
 
 		r.observe(t, syn.bytes())

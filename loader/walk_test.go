@@ -190,7 +190,7 @@ func TestBackendTakesOrMissesATry(t *testing.T) {
 			service := r.service(freshPort(), 0, ready)
 			segment := r.segment(20000, service.Port)
 			listener := listen(t, service.Target)
-			open(t, listener, segment, c.socket)
+			segment = open(t, listener, segment, c.socket)
 			if c.closed {
 				check(t, listener.Close())
 			}

@@ -146,13 +146,16 @@ func (w *wire) handshake(t *testing.T, f family, service table.Service) {
 		return synAck != nil && synAck.SYN && synAck.ACK && uint16(synAck.SrcPort) == service.Port
 	})
 
-	// A cookie is good only for the flow that it was made for.
-	unowned := p
-	unowned.from, unowned.seq, unowned.ackSeq = f.endpoint(hostRouter, 20001), p.seq+1, synAck.Seq+1
-	miss := unowned.sent(hostSelf, hostSelf+1, markMiss).bytes()
-	w.exchange(t, unowned.bytes(), func(frame []byte) bool { return slices.Equal(frame, miss) })
-
+	// A cookie is good only for the flow that it was made for, and a handshake only for the answer to its own SYN+ACK.
 	p.seq, p.ackSeq = p.seq+1, synAck.Seq+1
+	otherFlow, otherBackend := p, p
+	otherFlow.from = f.endpoint(hostRouter, 20001)
+	otherBackend.ackSeq += 1 << 20
+	for _, unowned := range []packet{otherFlow, otherBackend} {
+		miss := unowned.sent(hostSelf, hostSelf+1, markMiss).bytes()
+		w.exchange(t, unowned.bytes(), func(frame []byte) bool { return slices.Equal(frame, miss) })
+	}
+
 	w.send(t, p.bytes())
 	server, err := listener.AcceptTCP()
 	check(t, err)
