@@ -130,9 +130,6 @@ func (c checker) checkFailure(a workload.Attempt) finding {
 		} else {
 			found.excuse = c.excuseBreak(c.mastersOf(a.Path), life)
 		}
-		if found.excuse == unexcused && a.Duration >= firstRetransmission {
-			found.excuse = c.excuseSecondTaker(life)
-		}
 	case workload.Timeout:
 		found.at = a.Start
 		// It had sent its request, and so was idle.
@@ -166,9 +163,7 @@ func (c checker) checkSession(s workload.Session) (findings []finding) {
 	case len(c.of(powerCut).among(masters&^only(owner)).startingIn(life)) > 0:
 		found.excuse = excuseHolderDied
 	case s.Failure == workload.Reset || s.Failure == workload.Closed:
-		if found.excuse = c.excuseBreak(masters, life); found.excuse == unexcused && s.RetransmittedSYN {
-			found.excuse = c.excuseSecondTaker(period{s.OpenedAt.Add(-longestFault), s.BrokeAt})
-		}
+		found.excuse = c.excuseBreak(masters, life)
 	case len(s.Stalls) > 0:
 		found.at = s.Stalls[len(s.Stalls)-1].From
 	}

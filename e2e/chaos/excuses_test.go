@@ -45,7 +45,7 @@ const (
 	excuseOwnerGone   excuse = "its master was silent for goneAfter"
 	excuseReusedPort  excuse = "a master that was Gone had a socket for its port"
 	excuseInTime      excuse = "by its deadline"
-	excuseTakenTwice  excuse = "two masters had taken its SYN"
+	excuseTwoHolders  excuse = "it was opened while two holders competed"
 	excuseNobody      excuse = "no backend within reach"
 	excuseUnshared    excuse = "its master had not shared it"
 	excuseDoubt       excuse = "another member was in doubt"
@@ -86,6 +86,12 @@ func (c checker) excuseLoss(p period) excuse {
 				outage.to = leased.to
 			}
 		}
+		// The only other agent may be that of a node that is still booting.
+		for _, booting := range others.of(powerCut).among(c.agents).during(outage) {
+			if ready := booting.repair.to.Add(healingTime); c.atOnce() == 1 && ready.After(outage.to) {
+				outage.to = ready
+			}
+		}
 		if outage.overlaps(p) {
 			return excuseFailover
 		}
@@ -112,16 +118,31 @@ func (c checker) excuseLoss(p period) excuse {
 func (c checker) excuseBreak(masters group, life period) excuse {
 	end := around(life.to, slack, 0)
 	for _, master := range masters.members() {
+		if c.worker && c.workerTookForDead(master, end) {
+			return excuseOwnerGone
+		}
 		for _, judge := range (c.agents &^ only(master)).members() {
 			if c.tookForDead(judge, master, end) {
 				return excuseOwnerGone
 			}
 		}
 	}
-	if c.forwarding == config.ForwardingNone && len(c.of(unreadyBackend, firewall, badRoute).among(masters).during(life)) > 0 {
+	rivalries := slices.Concat(c.of(cablePull, frozenMachine).among(c.agents), c.of(partition, switchPause, steadyLoss))
+	switch {
+	case c.forwarding == config.ForwardingNone && len(c.of(unreadyBackend, firewall, badRoute).among(masters).during(period{life.from.Add(-slack), life.to})) > 0:
 		return excuseVIPLeft
+	case c.throughHolder() && len(rivalries.during(around(life.from, healingTime, 0))) > 0:
+		return excuseTwoHolders
+	default:
+		return unexcused
 	}
-	return unexcused
+}
+
+// workerTookForDead goes by the worker's own hearing, which a master's routes affect too.
+func (c checker) workerTookForDead(master member, then period) bool {
+	return slices.ContainsFunc(c.of(powerCut, cablePull, frozenMachine, badRoute).at(master).stretches(failoverTime), func(silence period) bool {
+		return silence.length() >= goneAfter-failoverTime && then.overlaps(period{silence.from.Add(goneAfter - failoverTime), silence.to})
+	})
 }
 
 // tookForDead reports whether the judge, on a network that worked, may have missed the master for goneAfter by then.
@@ -142,17 +163,6 @@ func (c checker) tookForDead(judge, master member, then period) bool {
 	return false
 }
 
-// excuseSecondTaker covers the reset of a connection whose first SYN may have been taken by a master
-// that could not answer, and that has just come back.
-func (c checker) excuseSecondTaker(life period) excuse {
-	for _, pull := range c.of(cablePull).during(period{life.from.Add(-firstRetransmission - slack), life.to}) {
-		if pull.repair.overlaps(around(life.to, auditTime, 0)) {
-			return excuseTakenTwice
-		}
-	}
-	return unexcused
-}
-
 // vouchedFor reports whether some member could tell the judge all through the period that it hears the owner.
 func (c checker) vouchedFor(owner, judge member, p period) bool {
 	c.history = c.during(period{p.from.Add(-slack), p.to})
@@ -171,6 +181,10 @@ func (c checker) excuseRefusal(at time.Time) excuse {
 	c.history = c.during(around(at, slack, 0))
 	if (c.throughHolder() || c.worker) && len(c.of(killedBackend).startingIn(around(at, slowestCheck+slack, 0))) > 0 {
 		return excuseUnchecked
+	}
+	// The listener may close between the dataplane's look and the stack's.
+	if len(c.of(killedBackend).startingIn(around(at, 10*time.Millisecond, 0))) > 0 {
+		return excuseOwnerDied
 	}
 	listening := c.backends &^ c.of(powerCut, killedBackend).victims()
 	for _, holder := range (c.agents &^ listening &^ c.of(cablePull).victims()).members() {

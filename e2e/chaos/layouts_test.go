@@ -78,7 +78,10 @@ func (l layout) atOnce() int { return min(len(l.agents.members())-1, 4) }
 // suffers reports whether a member has what the fault strikes.
 func (l layout) suffers(f fault) bool {
 	switch f.kind {
-	case killedAgent, frozenAgent, upgrade, reload, drain, lostGossip, lostEchoes, delayedControl:
+	case lostEchoes, delayedControl:
+		// The tunnel shares the echoes' port, so there these would strike the connections themselves.
+		return l.agents.has(f.victim) && l.network == oneSegment
+	case killedAgent, frozenAgent, upgrade, reload, drain, lostGossip:
 		return l.agents.has(f.victim)
 	case killedBackend, unreadyBackend, firewall, badRoute:
 		return l.backends.has(f.victim)

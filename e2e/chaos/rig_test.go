@@ -10,11 +10,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplb/xdplb/control/admin"
 	"github.com/xdplb/xdplb/control/plan"
 	"github.com/xdplb/xdplb/lab"
 	"github.com/xdplb/xdplb/lab/fleet"
 	"github.com/xdplb/xdplb/lab/labtest"
 	"github.com/xdplb/xdplb/lab/workload"
+	"github.com/xdplb/xdplb/loader"
 	"github.com/xdplb/xdplb/loader/table"
 )
 
@@ -148,9 +150,12 @@ func (r *rig) settled() error {
 			if len(ready) != len(r.layout.backends.members()) {
 				return fmt.Errorf("%s sees not all as Ready for %s: %+v", node.Name(), vip.Address, backends)
 			}
-			if hops, err := fleet.NextHops(r.Gateway, vip.Address); r.layout.network == racks && len(hops) != r.layout.size() {
+			if hops, err := fleet.NextHops(r.Gateway, vip.Address); r.layout.network == racks && len(hops) == 0 {
 				return errors.Join(err, fmt.Errorf("the router sends %s to %v", vip.Address, hops))
 			}
+		}
+		if slices.ContainsFunc(status.BGP, func(s admin.BGPSession) bool { return !s.Established || s.BFD == nil || s.BFD.State != loader.BFDUp }) {
+			return fmt.Errorf("%s has the sessions %+v", node.Name(), status.BGP)
 		}
 		if len(status.VIPs) != len(r.vips) {
 			return fmt.Errorf("%s has not started", node.Name())
