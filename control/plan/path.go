@@ -74,6 +74,8 @@ type pathFinder struct {
 	wrapped   bool
 	// adoptedDirect says that an earlier agent sent it bare tries, so a route through a router is no news.
 	adoptedDirect bool
+	// lastAway is when it last could not be tested.
+	lastAway time.Time
 }
 
 // choose takes the best way that is open and has not failed its tests.
@@ -172,9 +174,17 @@ func (f *pathFinder) openTunnel() (try Endpoint, open bool) {
 
 // test judges the last round's tests, and returns the probes for this round's.
 func (f *pathFinder) test(at *moment, from origin, liveness Endpoint, testable bool) (probes []Endpoint) {
+	if !testable {
+		f.lastAway = at.now
+	}
+	// Its kernel may still be looking for a neighbour that it lost meanwhile, which echoes do not need.
+	settling := at.now.Sub(f.lastAway) < linkSettlingTime
 	for _, w := range from.policy().ways {
 		if test := f.tests[w]; test != nil {
 			test.judge(at, liveness)
+			if settling && test.passed() {
+				test.forgive()
+			}
 			probes = append(probes, test.ask(at, liveness, testable)...)
 		}
 	}

@@ -48,6 +48,13 @@ func (r *probeRecord) count(answered bool) {
 func (t *pathTest) passed() bool  { return t.records[0].passed && t.records[1].passed }
 func (t *pathTest) inDoubt() bool { return t.records[0].inDoubt() || t.records[1].inDoubt() }
 
+// forgive keeps the failures so far from adding up, and the path in doubt if it is.
+func (t *pathTest) forgive() {
+	for i := range t.records {
+		t.records[i].failures = min(t.records[i].failures, 1)
+	}
+}
+
 // failure returns why the path does not work, if it is known not to.
 func (t *pathTest) failure() Cause {
 	switch {
