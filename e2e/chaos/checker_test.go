@@ -96,7 +96,7 @@ func (c checker) checkAttempt(a workload.Attempt) []finding {
 	switch {
 	case !a.OK():
 		return []finding{c.checkFailure(a)}
-	case a.Seen != a.Local && !c.translates():
+	case a.Seen.Addr() != a.Local.Addr() && !c.translates():
 		return []finding{{mishap: translated, at: a.Start, connection: a}}
 	// A quicker second SYN follows a backend's answer from an old connection on that port.
 	case a.RetransmittedSYN && a.Duration >= firstRetransmission:
@@ -125,10 +125,19 @@ func (c checker) checkFailure(a workload.Attempt) finding {
 	case workload.Refused:
 		found.excuse = c.excuseRefusal(life.to)
 	case workload.Reset, workload.Closed:
-		if len(c.of(powerCut, killedBackend).startingIn(around(a.Start, failoverTime, a.Duration))) > 0 {
+		switch {
+		case len(c.of(powerCut, killedBackend).startingIn(around(a.Start, failoverTime, a.Duration))) > 0:
 			found.excuse = excuseOwnerDied
-		} else {
+		// A kernel drops a handshake whose SYN+ACK it can't repeat.
+		case len(c.of(badRoute).startingIn(life)) > 0:
+			found.excuse = excuseObstructed
+		default:
 			found.excuse = c.excuseBreak(c.mastersOf(a.Path), life)
+		}
+	case workload.Unreachable:
+		// The client has lost its neighbour, or the router its routes.
+		if len(c.of(switchPause, steadyLoss).during(period{life.to.Add(-time.Second - slack), life.to})) > 0 {
+			found.excuse = excuseNetwork
 		}
 	case workload.Timeout:
 		found.at = a.Start

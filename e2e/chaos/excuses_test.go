@@ -37,7 +37,7 @@ const (
 	excuseTwinBroke   excuse = "its plain twin broke too"
 	excuseTwinTooLate excuse = "its backend died before the twin was open"
 	excuseHolderDied  excuse = "the holder that translated it died"
-	excuseVIPLeft     excuse = "the VIP left a holder whose backend was out"
+	excuseVIPLeft     excuse = "the VIP left a holder that was drained, or whose backend was out"
 	excuseNetwork     excuse = "the network lost plain TCP's packets too"
 	excuseObstructed  excuse = "a master had just become unreachable"
 	excuseUnchecked   excuse = "a backend had died since its last check"
@@ -86,9 +86,9 @@ func (c checker) excuseLoss(p period) excuse {
 				outage.to = leased.to
 			}
 		}
-		// The only other agent may be that of a node that is still booting.
-		for _, booting := range others.of(powerCut).among(c.agents).during(outage) {
-			if ready := booting.repair.to.Add(healingTime); c.atOnce() == 1 && ready.After(outage.to) {
+		// In a pair the only other agent may have just returned.
+		for _, back := range others.of(powerCut, cablePull).among(c.agents).during(period{outage.from.Add(-healingTime), outage.to}) {
+			if ready := back.repair.to.Add(healingTime + slack); c.atOnce() == 1 && ready.After(outage.to) {
 				outage.to = ready
 			}
 		}
@@ -117,6 +117,9 @@ func (c checker) excuseLoss(p period) excuse {
 // excuseBreak covers the reset of a connection whose masters live.
 func (c checker) excuseBreak(masters group, life period) excuse {
 	end := around(life.to, slack, 0)
+	if c.throughHolder() {
+		end = life // Idle clients may not be told.
+	}
 	for _, master := range masters.members() {
 		if c.worker && c.workerTookForDead(master, end) {
 			return excuseOwnerGone
@@ -129,7 +132,7 @@ func (c checker) excuseBreak(masters group, life period) excuse {
 	}
 	rivalries := slices.Concat(c.of(cablePull, frozenMachine).among(c.agents), c.of(partition, switchPause, steadyLoss))
 	switch {
-	case c.forwarding == config.ForwardingNone && len(c.of(unreadyBackend, firewall, badRoute).among(masters).during(period{life.from.Add(-slack), life.to})) > 0:
+	case c.forwarding == config.ForwardingNone && len(c.of(drain, unreadyBackend, firewall, badRoute).among(masters).during(period{life.from.Add(-slack), life.to})) > 0:
 		return excuseVIPLeft
 	case c.throughHolder() && len(rivalries.during(around(life.from, healingTime, 0))) > 0:
 		return excuseTwoHolders

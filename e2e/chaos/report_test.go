@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxTimelines = 5
+	maxTimelines = 8
 	maxExamples  = 6
 	// A timeline shows the faults this near to what it explains, and the log lines that lead up to it.
 	faultsReach  = 8 * time.Second
