@@ -50,9 +50,12 @@ static __always_inline enum translation translation_in(const void *entry, const 
 	// Conntrack also makes an entry for an unowned segment. Only an answer shows that a backend is behind it.
 	if (!(status & IPS_DST_NAT) || !(status & IPS_SEEN_REPLY))
 		return UNTRANSLATED;
-	if (state == TCP_CONNTRACK_SYN_RECV)
-		return is_foreign_to_entry(entry, tcp) ? UNTRANSLATED : TRANSLATED_HANDSHAKE;
-	return state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE ? TRANSLATED_CLOSED : TRANSLATED_OPEN;
+	if (state != TCP_CONNTRACK_SYN_RECV && state != TCP_CONNTRACK_TIME_WAIT && state != TCP_CONNTRACK_CLOSE)
+		return TRANSLATED_OPEN;
+	// Conntrack would call another connection's segment invalid, and its client would wait until the entry ends.
+	if (is_foreign_to_entry(entry, tcp))
+		return UNTRANSLATED;
+	return state == TCP_CONNTRACK_SYN_RECV ? TRANSLATED_HANDSHAKE : TRANSLATED_CLOSED;
 }
 
 static __always_inline enum translation translation_of(const struct packet *packet, const struct flow *flow)

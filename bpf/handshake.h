@@ -34,11 +34,12 @@ static __always_inline bool is_foreign_to_request(const struct bpf_sock *request
 	       kernel_word(request, handshake_offsets.first_sent) + 1 != bpf_ntohl(tcp->ack_seq);
 }
 
-// Conntrack knows only how far the backend has got, and under TCP Fast Open that is beyond its SYN+ACK.
+// For a connection that is opening or has closed. Conntrack knows only how far the backend has got, which may be a
+// little beyond what the client has seen.
 static __always_inline bool is_foreign_to_entry(const void *entry, const struct tcphdr *tcp)
 {
-	const __u32 first_window = 0xffff;
+	const __u32 window = 0xffff;
 
 	return handshake_offsets.next_sent && tcp && tcp->ack &&
-	       kernel_word(entry, handshake_offsets.next_sent) - bpf_ntohl(tcp->ack_seq) > first_window;
+	       kernel_word(entry, handshake_offsets.next_sent) - bpf_ntohl(tcp->ack_seq) > window;
 }

@@ -43,7 +43,7 @@ func TestTranslatedConnectionIsFoundInConntrack(t *testing.T) {
 		redirectPort(t, r.family, service.Port, actual)
 
 		segment := r.segment(20000, service.Port)
-		firstPass, secondPass := segment.sent(hostSelf+1, hostSelf, markTry), segment.sent(hostSelf+1, hostSelf, markTry+8)
+		firstPass := segment.sent(hostSelf+1, hostSelf, markTry)
 		missed := segment.sent(hostSelf, hostSelf+1, markMiss).bytes()
 		r.expect(t, "before it opens", firstPass.bytes(), transmitted(missed, "miss_no_socket"))
 
@@ -53,12 +53,18 @@ func TestTranslatedConnectionIsFoundInConntrack(t *testing.T) {
 		tooBig := r.tooBig(segment).sent(hostSelf+1, hostSelf, markTry).bytes()
 		r.expect(t, "an error about it", tooBig, unchanged(pass, tooBig, "delivered", "found_in_conntrack"))
 
+		segment.ackSeq = nextExpected(t, client)
 		check(t, server.Close())
 		must(io.ReadAll(client))
 		check(t, client.Close())
 		eventually(t, "conntrack has seen it close", func() bool { return r.observe(t, firstPass.bytes()).Verdict == transmit })
-		r.expect(t, "once closed", firstPass.bytes(), transmitted(missed, "miss_time_wait"))
+		firstPass, secondPass := segment.sent(hostSelf+1, hostSelf, markTry), segment.sent(hostSelf+1, hostSelf, markTry+8)
+		r.expect(t, "once closed", firstPass.bytes(), transmitted(segment.sent(hostSelf, hostSelf+1, markMiss).bytes(), "miss_time_wait"))
 		r.expect(t, "once closed, in the second pass", secondPass.bytes(), taken(secondPass))
+
+		segment.ackSeq += 1 << 20
+		r.expect(t, "a later connection with its ports", segment.sent(hostSelf+1, hostSelf, markTry+8).bytes(),
+			transmitted(segment.sent(hostSelf, hostSelf+1, markMiss+8).bytes(), "miss_no_socket"))
 	})
 }
 
