@@ -102,8 +102,12 @@ func (c checker) excuseLoss(p period) excuse {
 			return excuseTwoSuspects
 		}
 	}
+	recovery := slack
+	if c.network == racks {
+		recovery += healingTime // The sessions have to come back.
+	}
 	switch {
-	case len(c.of(switchPause, steadyLoss).during(period{p.from.Add(-slack), p.to})) > 0:
+	case len(c.of(switchPause, steadyLoss).during(period{p.from.Add(-recovery), p.to})) > 0:
 		return excuseNetwork
 	case len(c.of(firewall, badRoute).during(period{p.from.Add(-slack), p.to}).startingIn(period{p.from.Add(-selfTestTime - slack), p.to})) > 0:
 		return excuseObstructed

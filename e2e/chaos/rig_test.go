@@ -145,7 +145,12 @@ func (r *rig) settled() error {
 			return err
 		}
 		for _, vip := range status.VIPs {
-			backends := vip.Services[slices.IndexFunc(vip.Services, func(s plan.ServiceView) bool { return s.Port == r.port() })].Backends
+			var backends []plan.BackendView
+			for _, service := range vip.Services {
+				if service.Port == r.port() {
+					backends = service.Backends
+				}
+			}
 			ready := slices.DeleteFunc(slices.Clone(backends), func(b plan.BackendView) bool { return b.State != table.StateReady })
 			if len(ready) != len(r.layout.backends.members()) {
 				return fmt.Errorf("%s sees not all as Ready for %s: %+v", node.Name(), vip.Address, backends)
