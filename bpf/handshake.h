@@ -27,8 +27,10 @@ static __always_inline __u32 kernel_word(const void *object, __u32 offset)
 	return copy.word;
 }
 
+// Inlined, the two below would need more stack than older kernels allow.
+
 // The test of the kernel's tcp_check_req.
-static __always_inline bool is_foreign_to_request(const struct bpf_sock *request, const struct tcphdr *tcp)
+static __noinline bool is_foreign_to_request(const struct bpf_sock *request, const struct tcphdr *tcp)
 {
 	return handshake_offsets.first_sent && tcp && tcp->ack &&
 	       kernel_word(request, handshake_offsets.first_sent) + 1 != bpf_ntohl(tcp->ack_seq);
@@ -36,7 +38,7 @@ static __always_inline bool is_foreign_to_request(const struct bpf_sock *request
 
 // For a connection that is opening or has closed. Conntrack knows only how far the backend has got, which may be a
 // little beyond what the client has seen.
-static __always_inline bool is_foreign_to_entry(const void *entry, const struct tcphdr *tcp)
+static __noinline bool is_foreign_to_entry(const void *entry, const struct tcphdr *tcp)
 {
 	const __u32 window = 0xffff;
 
