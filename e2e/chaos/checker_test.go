@@ -19,7 +19,7 @@ const (
 	failedNew  mishap = "new, failed"
 	broke      mishap = "established, broke"
 	stalled    mishap = "established, stalled"
-	translated mishap = "went through NAT, though nothing filtered direct return"
+	translated mishap = "new, its backend did not see the client's address"
 	learnt     mishap = "established, learnt of its master's power cut"
 	learntLate mishap = "established, learnt of it late, or never"
 )
@@ -97,7 +97,11 @@ func (c checker) checkAttempt(a workload.Attempt) []finding {
 	case !a.OK():
 		return []finding{c.checkFailure(a)}
 	case a.Seen.Addr() != a.Local.Addr() && !c.translates():
-		return []finding{{mishap: translated, at: a.Start, connection: a}}
+		found := finding{mishap: translated, at: a.Start, connection: a}
+		if c.port != 0 && c.mastersOf(a.Path) == only(memberNamed(a.Backend)) {
+			found.excuse = excuseRelayed
+		}
+		return []finding{found}
 	// A quicker second SYN follows a backend's answer from an old connection on that port.
 	case a.RetransmittedSYN && a.Duration >= firstRetransmission:
 		return []finding{{mishap: lostSYN, excuse: c.excuseLostSYN(a), at: a.Start, connection: a}}

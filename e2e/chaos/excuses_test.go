@@ -25,7 +25,7 @@ const (
 // slack is added to each of them, since the agents share a noisy machine.
 const slack = 700 * time.Millisecond
 
-// An excuse is a passage of docs/guarantees.md or docs/limits.md that allows a mishap.
+// An excuse is what plain TCP would have met too, or a passage of the manual that allows a mishap.
 type excuse string
 
 const (
@@ -41,6 +41,7 @@ const (
 	excuseNetwork     excuse = "the network lost plain TCP's packets too"
 	excuseObstructed  excuse = "a master had just become unreachable"
 	excuseUnchecked   excuse = "a backend had died since its last check"
+	excuseRelayed     excuse = "its master relayed it to the targetPort"
 	excuseOwnerAway   excuse = "its master was cut off"
 	excuseOwnerGone   excuse = "its master was silent for goneAfter"
 	excuseReusedPort  excuse = "a master that was Gone had a socket for its port"

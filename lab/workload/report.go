@@ -33,6 +33,9 @@ func (a Attempt) String() string {
 	if a.Backend != "" {
 		text += fmt.Sprintf(" %s to %s", a.Local, a.Backend)
 	}
+	if a.Seen.IsValid() && a.Seen != a.Local {
+		text += fmt.Sprintf(", seen as %s", a.Seen)
+	}
 	if a.RetransmittedSYN {
 		text += ", SYN retransmitted"
 	}
