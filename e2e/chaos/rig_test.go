@@ -53,10 +53,10 @@ func startRig(t *testing.T, l layout, settings []settings) *rig {
 	labtest.Eventually(t, r.settled)
 
 	for _, vip := range r.vips {
-		load := traffic
-		load.Target, load.Twins = netip.AddrPortFrom(vip, r.port()), map[string]netip.AddrPort{}
+		load, twins := traffic, workload.Directory{}
+		load.Target, load.Twins = netip.AddrPortFrom(vip, r.port()), &twins
 		for _, m := range l.backends.members() {
-			load.Twins[m.String()] = netip.AddrPortFrom(r.address(m, vip), workload.DefaultPort)
+			twins[m.String()] = netip.AddrPortFrom(r.address(m, vip), workload.DefaultPort)
 		}
 		started := labtest.Must(start(r.Client, load))(t)
 		t.Cleanup(func() { _, _ = started.Stop() })

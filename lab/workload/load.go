@@ -24,8 +24,8 @@ type Config struct {
 	// Timeout bounds each new connection, and the final pings. Until those, a
 	// long-lived connection waits as long as TCP does. It defaults to DefaultTimeout.
 	Timeout time.Duration
-	// Twins has each backend's own address, by its name. If it is set, each long-lived connection has a [Twin].
-	Twins map[string]netip.AddrPort
+	// Twins, if set, gives each long-lived connection a [Twin]. As a pointer it leaves a Config comparable.
+	Twins *Directory
 }
 
 // Load is a running load.

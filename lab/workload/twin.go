@@ -3,9 +3,13 @@ package workload
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 )
+
+// A Directory has each backend's own address, by its name.
+type Directory map[string]netip.AddrPort
 
 // A Twin is a plain connection to the own address of a session's backend. It shows what TCP made of the same faults.
 type Twin struct {
@@ -44,7 +48,7 @@ func (g *generator) openTwin(session *Session) (end func(sessionBroke bool)) {
 }
 
 func (g *generator) dialTwin(backend string) (*Conn, error) {
-	address, known := g.config.Twins[backend]
+	address, known := (*g.config.Twins)[backend]
 	if !known {
 		return nil, fmt.Errorf("the load has no address for %s", backend)
 	}

@@ -2,7 +2,6 @@ package workload_test
 
 import (
 	"errors"
-	"net/netip"
 	"testing"
 
 	"github.com/xdplb/xdplb/lab"
@@ -26,7 +25,7 @@ func TestATwinBreaksOnlyIfPlainTCPDoes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			p := newPair(t)
-			load := p.start(t, workload.Config{Idle: 1, Twins: map[string]netip.AddrPort{"server": target6}})
+			load := p.start(t, workload.Config{Idle: 1, Twins: &workload.Directory{"server": target6}})
 			labtest.Eventually(t, func() error {
 				if labtest.Must(load.Snapshot())(t).Sessions[0].Twin.OpenedAt.IsZero() {
 					return errors.New("the twin is not open")
