@@ -77,12 +77,5 @@ static __always_inline enum verdict reply_frame(struct packet *packet)
 {
 	if (!packet->table)
 		return PASS;
-	if (!HOLDS(packet, packet->ethernet))
-		return SHORT;
-
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return reply_ip(packet, IPV4);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return reply_ip(packet, IPV6);
-	return PASS;
+	return HOLDS(packet, packet->ethernet) ? BY_FAMILY(reply_ip, packet, PASS) : SHORT;
 }

@@ -42,12 +42,7 @@ static __always_inline enum verdict handle_frame(const struct packet *packet)
 		return PASS;
 	if (!HOLDS(packet, packet->ethernet))
 		return SHORT;
-
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return handle_ip(packet, IPV4);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return handle_ip(packet, IPV6);
 	if (packet->ethernet->protocol == bpf_htons(ETH_P_ARP))
 		return handle_arp(packet);
-	return PASS;
+	return BY_FAMILY(handle_ip, packet, PASS);
 }

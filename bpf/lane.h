@@ -62,10 +62,3 @@ static __always_inline enum verdict send_by_lane(const struct packet *packet, co
 	count_sent(packet, flow, node);
 	return verdict;
 }
-
-// Calls a function that is written for either family with the frame's, or else has the value that is given.
-#define BY_FAMILY(function, packet, otherwise)                                            \
-	(!HOLDS(packet, (packet)->ethernet)			 ? (otherwise)            \
-	 : (packet)->ethernet->protocol == bpf_htons(ETH_P_IP)	 ? function(packet, IPV4) \
-	 : (packet)->ethernet->protocol == bpf_htons(ETH_P_IPV6) ? function(packet, IPV6) \
-								 : (otherwise))

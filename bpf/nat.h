@@ -236,12 +236,5 @@ static __always_inline enum verdict translate_ip(const struct packet *packet, en
 // Translates a packet of a flow in the table, and leaves any other UNDECIDED.
 static __always_inline enum verdict translate_frame(const struct packet *packet, bool just_opened)
 {
-	if (!packet->table || !HOLDS(packet, packet->ethernet))
-		return UNDECIDED;
-
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return translate_ip(packet, IPV4, just_opened);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return translate_ip(packet, IPV6, just_opened);
-	return UNDECIDED;
+	return packet->table ? BY_FAMILY(translate_ip, packet, UNDECIDED, just_opened) : UNDECIDED;
 }

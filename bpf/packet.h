@@ -68,6 +68,13 @@ struct datagram {
 // Whether the struct at pointer lies within the packet.
 #define HOLDS(packet, pointer) ((void *)((pointer) + 1) <= (packet)->end)
 
+// Calls a function that is written for either family with the frame's, or else has the value that is given.
+#define BY_FAMILY(function, packet, otherwise, ...)                                                      \
+	(!HOLDS(packet, (packet)->ethernet)			 ? (otherwise)                           \
+	 : (packet)->ethernet->protocol == bpf_htons(ETH_P_IP)	 ? function(packet, IPV4, ##__VA_ARGS__) \
+	 : (packet)->ethernet->protocol == bpf_htons(ETH_P_IPV6) ? function(packet, IPV6, ##__VA_ARGS__) \
+								 : (otherwise))
+
 static __always_inline const struct link *own_link(const struct packet *packet)
 {
 	return &packet->table->links[this_link % MAX_LINKS];

@@ -89,23 +89,12 @@ static __always_inline enum verdict steer_udp_over(const struct packet *packet, 
 
 static __always_inline enum verdict steer_udp(const struct packet *packet)
 {
-	if (!serves_udp(packet->table) || !HOLDS(packet, packet->ethernet))
-		return PASS;
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return steer_udp_over(packet, IPV4);
-	return packet->ethernet->protocol == bpf_htons(ETH_P_IPV6) ? steer_udp_over(packet, IPV6) : PASS;
+	return serves_udp(packet->table) ? BY_FAMILY(steer_udp_over, packet, PASS) : PASS;
 }
 
 static __always_inline enum verdict steer_frame(const struct packet *packet)
 {
 	if (!packet->table)
 		return PASS;
-	if (!HOLDS(packet, packet->ethernet))
-		return SHORT;
-
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return steer_ip(packet, IPV4);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return steer_ip(packet, IPV6);
-	return PASS;
+	return HOLDS(packet, packet->ethernet) ? BY_FAMILY(steer_ip, packet, PASS) : SHORT;
 }

@@ -41,12 +41,5 @@ static __always_inline enum verdict balance_udp_over(struct packet *packet, enum
 // Leaves UNDECIDED whatever is not a UDP service's.
 static __always_inline enum verdict balance_udp(struct packet *packet)
 {
-	if (!packet->table || !HOLDS(packet, packet->ethernet))
-		return UNDECIDED;
-
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return balance_udp_over(packet, IPV4);
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IPV6))
-		return balance_udp_over(packet, IPV6);
-	return UNDECIDED;
+	return packet->table ? BY_FAMILY(balance_udp_over, packet, UNDECIDED) : UNDECIDED;
 }

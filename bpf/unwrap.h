@@ -32,11 +32,7 @@ static __always_inline enum control wrapped_kind_over(const struct packet *packe
 
 static __always_inline enum control wrapped_kind(const struct packet *packet)
 {
-	if (!packet->table || !HOLDS(packet, packet->ethernet))
-		return 0;
-	if (packet->ethernet->protocol == bpf_htons(ETH_P_IP))
-		return wrapped_kind_over(packet, IPV4);
-	return packet->ethernet->protocol == bpf_htons(ETH_P_IPV6) ? wrapped_kind_over(packet, IPV6) : 0;
+	return packet->table ? BY_FAMILY(wrapped_kind_over, packet, 0) : 0;
 }
 
 static __always_inline enum verdict malformed(void)
