@@ -64,11 +64,15 @@ static __always_inline bool seems_foreign(__u32 in_flight)
 	return in_flight + UNCOUNTED > USUAL_IN_FLIGHT + UNCOUNTED;
 }
 
+// The segment must have an ACK.
+static __always_inline bool ack_seems_foreign(struct bpf_sock *socket, const struct tcphdr *tcp)
+{
+	const void *full = sequence_offsets.next_sent ? bpf_skc_to_tcp_sock(socket) : NULL;
+
+	return full && seems_foreign(*(const __u32 *)(full + sequence_offsets.next_sent) - bpf_ntohl(tcp->ack_seq));
+}
+
 static __noinline bool seems_foreign_to_socket(struct bpf_sock *socket, const struct tcphdr *tcp)
 {
-	if (!sequence_offsets.next_sent || !tcp || !tcp->ack)
-		return false;
-
-	const void *full = bpf_skc_to_tcp_sock(socket);
-	return full && seems_foreign(*(const __u32 *)(full + sequence_offsets.next_sent) - bpf_ntohl(tcp->ack_seq));
+	return tcp && tcp->ack && ack_seems_foreign(socket, tcp);
 }

@@ -39,7 +39,7 @@ static __always_inline bool is_established(const struct packet *packet, const st
 	if (!socket)
 		return false;
 
-	const bool established = socket->state == BPF_TCP_ESTABLISHED && !seems_foreign_to_socket(socket, flow->tcp);
+	const bool established = socket->state == BPF_TCP_ESTABLISHED && !ack_seems_foreign(socket, flow->tcp);
 	bpf_sk_release(socket);
 	return established;
 }

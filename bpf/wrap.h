@@ -65,6 +65,7 @@ static __always_inline enum verdict wrap_as(struct packet *packet, struct wrappi
 	envelope.tunnel->sender = sender;
 	envelope.tunnel->epoch = epoch;
 
+	barrier(); // Reading the headers again is cheaper than keeping them on the stack.
 	const __u64 tag = tag_of(&packet->table->tunnel_keys[0], &envelope);
 	envelope.tunnel->tag[0] = tag;
 	envelope.tunnel->tag[1] = tag >> 32;
