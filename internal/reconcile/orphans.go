@@ -131,15 +131,16 @@ func (o *Orphans) reconcile(ctx context.Context, state *agent.State, deaths []pl
 // recordNotice leaves the challenges to the member that sent it.
 func (o *Orphans) recordNotice(list *cluster.ConnectionList) {
 	owner := listOwner{list.Instance, list.VIP}
+	o.clearTheWay(list)
 	if o.dead[owner] == nil {
 		o.dead[owner] = &deadMember{stop: func() {}}
 	}
 	o.dead[owner].list, o.dead[owner].until, o.stale = list, time.Now().Add(condemnationTime), true
-	o.running.Go(func() { o.endTimeWaits(list) })
 }
 
 func (o *Orphans) recordDeath(ctx context.Context, list *cluster.ConnectionList) {
 	owner := listOwner{list.Instance, list.VIP}
+	o.clearTheWay(list)
 	if earlier := o.dead[owner]; earlier != nil {
 		earlier.stop()
 	}
@@ -155,24 +156,28 @@ func (o *Orphans) recordDeath(ctx context.Context, list *cluster.ConnectionList)
 		defer cancel()
 		_ = notices.Run(ctx) // It never fails.
 	})
-	o.running.Go(func() { o.endTimeWaits(list) })
 	o.running.Go(func() {
 		defer stop()
 		o.challenge(ctx, list)
 	})
 }
 
-// endTimeWaits clears away what is left here of earlier connections from the same ports. It would answer in place of
-// the reset, and last for as long as the client goes on trying.
-func (o *Orphans) endTimeWaits(list *cluster.ConnectionList) {
-	clients := make(map[netip.AddrPort]bool, list.Len())
-	for i := range list.Len() {
-		_, client := list.At(i)
-		clients[client] = true
+// clearTheWay ends what is left here of earlier connections from the same ports. It would answer in place of the
+// reset, and last for as long as the client goes on trying. Every member may send the list, and once is enough.
+func (o *Orphans) clearTheWay(list *cluster.ConnectionList) {
+	if known := o.dead[listOwner{list.Instance, list.VIP}]; known != nil && known.list.Sequence == list.Sequence {
+		return
 	}
-	if err := sockets.EndTimeWaits(clients); err != nil {
-		o.Log.Warn("a few clients of a dead master may be told late", zap.Stringer("vip", list.VIP), zap.Error(err))
-	}
+	o.running.Go(func() {
+		clients := make(map[netip.AddrPort]bool, list.Len())
+		for i := range list.Len() {
+			_, client := list.At(i)
+			clients[client] = true
+		}
+		if err := sockets.EndTimeWaits(clients); err != nil {
+			o.Log.Warn("a few clients of a dead master may be told late", zap.Stringer("vip", list.VIP), zap.Error(err))
+		}
+	})
 }
 
 // passOn names the members that should have the notice. Each gets it once, and again after a restart.
