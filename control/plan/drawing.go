@@ -87,25 +87,30 @@ func (p *peer) outstays(other table.MemberID, others intent) bool {
 
 func (p *peer) awaitsPath() bool { return p.isLive() && p.vip.Active && p.paths.way == untested{} }
 
+// needsOutbidding reports whether its route may stay although it is dead. A router may not heed BFD while it waits for
+// an agent to restart, so that one can't wait for a verdict.
+func (p *peer) needsOutbidding() bool {
+	return p.reach == reachGone || p.isSuspect() && p.answered && !p.record.agentAnswers
+}
+
 // preferenceOf lets no node that hears a minority gain by its silence, or all traffic would go to the side without a quorum.
 // Where connections are tied to a node, a living member's route is never outbid.
 func (ps *peers) preferenceOf(now time.Time, own config.Priority, routeLifetime time.Duration, tied bool) (preference Preference) {
 	heard, silent := ps.headcount()
 	// Without an agent a member goes on sending clients to the silent ones.
 	isBlind := func(p *peer) bool { return p.isLive() && !p.record.agentAnswers && silent > 0 && !tied }
-	// To outbid it, this node must not give way to their priority either.
-	ignoresSilent := ps.any(isBlind) && heard >= silent
+	anyBlind := ps.any(isBlind)
+
 	var higher []config.Priority
 	for _, p := range ps.all {
-		// A router may not heed BFD while it waits for an agent to restart, so that route needs outbidding at once.
-		dead := p.reach == reachGone || p.isSuspect() && p.answered && !p.record.agentAnswers
-		outbid := (dead || isBlind(p)) && heard >= silent
+		outbid := heard >= silent && (p.needsOutbidding() || isBlind(p))
+		// To outbid a blind member, this node must not give way to the silent ones either.
+		passedOver := outbid || heard >= silent && anyBlind && p.isSuspect()
 		switch priority := p.record.report.Priority; {
 		case p.shadowed:
 		case outbid && p.vip.Announced && now.Sub(p.record.lastAlive) < routeLifetime:
 			preference.Outlived++
-		case outbid, ignoresSilent && p.isSuspect():
-		case priority > own:
+		case !passedOver && priority > own:
 			higher = appendNew(higher, priority)
 		}
 	}

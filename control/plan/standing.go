@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -65,6 +66,22 @@ func (s *standing) defersToLeftover(now time.Time, allowed policy) bool {
 	}
 	s.leftoverSince = cmp.Or(s.leftoverSince, now)
 	return !allowed.forwards() && now.Sub(s.leftoverSince) < restartGrace
+}
+
+// mayHideHolder is the same question for a restarted agent, which is active at once and can only hold back its claim.
+// Its table names the members, and not which of them has the VIP.
+func (ps *peers) mayHideHolder(now time.Time) bool {
+	// A dataplane without an agent has yielded to any other claim.
+	claimed := ps.any(func(p *peer) bool { return p.vip.Claim.Held })
+	return !claimed && ps.any(func(p *peer) bool { return p.isUnheardSinceRestart(now) })
+}
+
+// unheardMayAnswer is true until a survey shows that none of those members answers for the VIP.
+func (ps *peers) unheardMayAnswer(at *moment, vip netip.Addr) bool {
+	occupants, surveyed := at.Occupants[vip]
+	return !surveyed || slices.ContainsFunc(occupants, func(o Occupant) bool {
+		return ps.any(func(p *peer) bool { return p.isUnheardSinceRestart(at.now) && p.vip.explains(o.MAC) })
+	})
 }
 
 // pruneLeftovers drops those that a live member has explained, and all once their agents have had time to restart.

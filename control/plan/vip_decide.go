@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
@@ -16,8 +15,8 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	tied := v.policy().holderServesAll || len(v.flows) > 0 || v.peers.any((*peer).wouldTranslate)
 	anchored := tied && !at.Releasing && v.wouldStrandConnections(at, report.Services)
 	allowed := v.rules(self.Priority)
-	mayHaveUnheardHolder := tied && !v.election.claim.Held && v.mayHaveUnheardHolder(at.now)
-	if mayHaveUnheardHolder && v.unheardMemberMayAnswer(at) {
+	seeksHolder := tied && !v.election.claim.Held && v.canSurvey() && v.peers.mayHideHolder(at.now)
+	if seeksHolder && v.peers.unheardMayAnswer(at, v.config.Address) {
 		allowed.mayClaim = false
 	}
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, allowed)
@@ -32,7 +31,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	if news.returned || v.wasDiscovering && !v.doubts.has(Discovering) {
 		plan.Reunions = append(plan.Reunions, v.config.Address)
 	}
-	if !v.standing.active || mayHaveUnheardHolder {
+	if !v.standing.active || seeksHolder {
 		plan.Passive = append(plan.Passive, v.config.Address)
 	}
 	awaitsSuccessor := report.Claim.Held && !tied && v.peers.any((*peer).isCandidate)
@@ -134,21 +133,6 @@ func (v *vip) wouldStrandConnections(at *moment, own []ServiceReport) bool {
 	// A successor that needs no NAT to reach this node tries it like any other backend.
 	hasSuccessor := v.peers.any((*peer).isCandidate)
 	return !hasSuccessor || v.peers.any(func(p *peer) bool { return p.vip.Candidate && p.reach != reachGone && !p.paths.walks() })
-}
-
-// mayHaveUnheardHolder is for a restarted agent. Its table names the members, and not which of them has the VIP.
-func (v *vip) mayHaveUnheardHolder(now time.Time) bool {
-	// A dataplane without an agent has yielded to any other claim.
-	claimed := v.peers.any(func(p *peer) bool { return p.vip.Claim.Held })
-	return v.canSurvey() && !claimed && v.peers.any(func(p *peer) bool { return p.isUnheardSinceRestart(now) })
-}
-
-// unheardMemberMayAnswer is true until a survey shows otherwise.
-func (v *vip) unheardMemberMayAnswer(at *moment) bool {
-	occupants, surveyed := at.Occupants[v.config.Address]
-	return !surveyed || slices.ContainsFunc(occupants, func(o Occupant) bool {
-		return v.peers.any(func(p *peer) bool { return p.isUnheardSinceRestart(at.now) && p.vip.explains(o.MAC) })
-	})
 }
 
 func (v *vip) rules(priority config.Priority) rules {

@@ -5,11 +5,7 @@ import (
 	"github.com/xdplb/xdplb/internal/agent"
 )
 
-const (
-	queryInterval = goneAfter / 40
-	// queryRest follows an answer.
-	queryRest = goneAfter / 10
-)
+const queryInterval = goneAfter / 40
 
 // followQueries is the source of signs of life and of witnesses. The router is the only witness.
 func (p *process) followQueries() {
@@ -28,10 +24,11 @@ func (p *process) query() {
 	}
 	p.after(queryInterval, p.query)
 
+	rest := plan.RestAfterSign(goneAfter)
 	signs, witnessed, answered := p.facts.Signs, p.facts.Witnessed, false
 	for _, query := range asked.Queries {
 		to := w.machineOf(query.Address)
-		due := w.clock().Sub(signs[query.Address].At) >= queryRest
+		due := w.clock().Sub(signs[query.Address].At) >= rest
 		if due && to.kernel != nil && to.address == query.Address && w.asks(p.host, to.host) {
 			isMember := query.MAC != plan.LifeQuery{}.MAC
 			sign := plan.Sign{At: w.clock(), Vacated: isMember && to.gossiper() == nil, Own: to == p.machine}
@@ -39,7 +36,7 @@ func (p *process) query() {
 		}
 	}
 	for _, link := range asked.WitnessesOn {
-		if w.clock().Sub(witnessed[link]) >= queryRest && w.asks(p.host, w.router) {
+		if w.clock().Sub(witnessed[link]) >= rest && w.asks(p.host, w.router) {
 			witnessed, answered = with(witnessed, link, w.clock()), true
 		}
 	}
