@@ -93,26 +93,46 @@ func (p *peer) needsOutbidding() bool {
 	return p.reach == reachGone || p.isSuspect() && p.answered && !p.record.agentAnswers
 }
 
+// mayHaveAnnounced goes by its report. One from an adopted table does not say.
+func (p *peer) mayHaveAnnounced() bool { return p.vip.Announced || p.record.report.Revision == 0 }
+
+// wasLatelySilent lasts, so that a member which comes and goes does not make the routes do so.
+func (p *peer) wasLatelySilent(now time.Time) bool {
+	return !p.shadowed && now.Sub(p.record.lastSilent) < stableFor
+}
+
+// isBlind reports whether a member without an agent may draw clients, and send them on to one that has fallen silent since.
+func (ps *peers) isBlind(now time.Time, p *peer, routeLifetime time.Duration) bool {
+	return p.isLive() && !p.record.agentAnswers && p.mayHaveAnnounced() && now.Sub(p.record.agentSeen) < routeLifetime &&
+		ps.any(func(other *peer) bool {
+			return other != p && other.wasLatelySilent(now) && other.record.lastAlive.After(p.record.agentSeen)
+		})
+}
+
 // preferenceOf lets no node that hears a minority gain by its silence, or all traffic would go to the side without a quorum.
 // Where connections are tied to a node, a living member's route is never outbid.
 func (ps *peers) preferenceOf(now time.Time, own config.Priority, routeLifetime time.Duration, tied bool) (preference Preference) {
 	heard, silent := ps.headcount()
-	// Without an agent a member goes on sending clients to the silent ones.
-	isBlind := func(p *peer) bool { return p.isLive() && !p.record.agentAnswers && silent > 0 && !tied }
-	anyBlind := ps.any(isBlind)
+	mayGain := heard >= silent
+	isBlind := func(p *peer) bool { return mayGain && !tied && ps.isBlind(now, p, routeLifetime) }
+	outbidsBlind := ps.any(isBlind)
 
 	var higher []config.Priority
 	for _, p := range ps.all {
-		outbid := heard >= silent && (p.needsOutbidding() || isBlind(p))
+		dead := mayGain && p.needsOutbidding()
 		// To outbid a blind member, this node must not give way to the silent ones either.
-		passedOver := outbid || heard >= silent && anyBlind && p.isSuspect()
+		passedOver := dead || outbidsBlind && (isBlind(p) || p.wasLatelySilent(now))
 		switch priority := p.record.report.Priority; {
 		case p.shadowed:
-		case outbid && p.vip.Announced && now.Sub(p.record.lastAlive) < routeLifetime:
+		case dead && p.mayHaveAnnounced() && now.Sub(p.record.lastAlive) < routeLifetime:
 			preference.Outlived++
 		case !passedOver && priority > own:
 			higher = appendNew(higher, priority)
 		}
+	}
+	// There are few origins, and the best is kept for outbidding a member that dies with this one.
+	if outbidsBlind {
+		preference.Outlived = max(preference.Outlived, 1)
 	}
 	preference.Rank = uint8(len(higher))
 	return preference

@@ -22,22 +22,42 @@ func TestASilentMembersRouteIsOutbidAtOnceOnlyIfItHadNoAgent(t *testing.T) {
 }
 
 func TestAMemberWithoutAnAgentIsOutbidOnceAnotherFallsSilent(t *testing.T) {
-	now := time.Unix(1, 0)
+	now := time.Unix(1000, 0)
+	const second, never = time.Second, time.Hour
+	outbid, yields := Preference{Outlived: 1}, Preference{Rank: 1}
 	for name, c := range map[string]struct {
 		other reach
-		tied  bool
-		want  Preference
+		// How long ago the one had an agent, and the other was silent and was not Gone.
+		agent, silent, alive time.Duration
+		tied                 bool
+		want                 Preference
 	}{
-		"all answer":    {reachLive, false, Preference{Rank: 1}},
-		"one is silent": {reachSuspect, false, Preference{Outlived: 1}},
-		"under NAT":     {reachSuspect, true, Preference{Rank: 1}},
+		"all answer":                      {reachLive, second, never, 0, false, yields},
+		"one is silent":                   {reachSuspect, second, 0, 0, false, outbid},
+		"one has just come back":          {reachLive, second, second, 0, false, outbid},
+		"one is dead, and counts as much": {reachGone, 3 * second, 0, second, false, outbid},
+		"its agent knew of that death":    {reachGone, second, 0, never, false, yields},
+		"its route has expired":           {reachSuspect, never, 0, 0, false, yields},
+		"under NAT":                       {reachSuspect, second, 0, 0, true, yields},
 	} {
+		report, announced := &Report{Priority: 150, Revision: 1}, &VIPReport{Announced: true}
 		members := peers{all: []*peer{
-			{record: &record{report: &Report{Priority: 150}, lastAlive: now}, vip: &VIPReport{Announced: true}, verdict: verdict{reach: reachLive}},
-			{record: &record{report: &Report{Priority: 150}, agentAnswers: true}, vip: &VIPReport{Announced: true}, verdict: verdict{reach: c.other}},
+			{record: &record{report: report, agentSeen: now.Add(-c.agent), lastAlive: now}, vip: announced, verdict: verdict{reach: reachLive}},
+			{
+				record: &record{report: report, agentAnswers: true, lastSilent: now.Add(-c.silent), lastAlive: now.Add(-c.alive)},
+				vip:    announced, verdict: verdict{reach: c.other},
+			},
 		}}
 		if got := members.preferenceOf(now, 100, time.Minute, c.tied); got != c.want {
 			t.Errorf("%s: %+v, want %+v", name, got, c.want)
 		}
+	}
+}
+
+func TestARestartedAgentOutbidsADeadMemberThatItKnowsOnlyFromItsTable(t *testing.T) {
+	now := time.Unix(1, 0)
+	members := peers{all: []*peer{{record: &record{report: &Report{}, lastAlive: now}, vip: &VIPReport{}, verdict: verdict{reach: reachGone}}}}
+	if got := members.preferenceOf(now, 100, time.Minute, false); got.Outlived != 1 {
+		t.Errorf("its preference is %+v", got)
 	}
 }

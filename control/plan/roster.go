@@ -35,6 +35,7 @@ type record struct {
 	behindSince time.Time // zero while the report is current
 	lastSync    time.Time
 	lastAlive   time.Time // when it was last not Gone
+	lastSilent  time.Time // when it was last not Live, having answered before
 	shared      bool      // it has one of this node's VIPs
 	gone        bool      // on every segment that this node shares with it
 }
@@ -124,6 +125,9 @@ func (r *roster) tally(now time.Time, vips []*vip, dismissedHere []table.MemberI
 			record.shared, record.gone = true, peer.reach == reachGone && (record.gone || !record.shared)
 			if peer.reach != reachGone {
 				record.lastAlive = now
+			}
+			if peer.reach != reachLive && peer.answered {
+				record.lastSilent = now
 			}
 		}
 	}

@@ -68,19 +68,22 @@ func (s *standing) defersToLeftover(now time.Time, allowed policy) bool {
 	return !allowed.forwards() && now.Sub(s.leftoverSince) < restartGrace
 }
 
-// mayHideHolder is the same question for a restarted agent, which is active at once and can only hold back its claim.
-// Its table names the members, and not which of them has the VIP.
+// mayHideHolder is the same question for an active node, which can only hold back its claim. It may miss a member's
+// reports, or have restarted with a table that names the members and not which of them has the VIP.
 func (ps *peers) mayHideHolder(now time.Time) bool {
+	if ps.any((*peer).isUnreported) {
+		return !ps.any(func(p *peer) bool { return p.isLive() && !p.isUnreported() && p.vip.Claim.Held })
+	}
 	// A dataplane without an agent has yielded to any other claim.
 	claimed := ps.any(func(p *peer) bool { return p.vip.Claim.Held })
 	return !claimed && ps.any(func(p *peer) bool { return p.isUnheardSinceRestart(now) })
 }
 
-// unheardMayAnswer is true until a survey shows that none of those members answers for the VIP.
-func (ps *peers) unheardMayAnswer(at *moment, vip netip.Addr) bool {
+// mayAnswerFor is true until a survey finds no member on the VIP. One that has died since it answered may have a successor.
+func (ps *peers) mayAnswerFor(at *moment, vip netip.Addr) bool {
 	occupants, surveyed := at.Occupants[vip]
 	return !surveyed || slices.ContainsFunc(occupants, func(o Occupant) bool {
-		return ps.any(func(p *peer) bool { return p.isUnheardSinceRestart(at.now) && p.vip.explains(o.MAC) })
+		return ps.any(func(p *peer) bool { return p.vip.explains(o.MAC) })
 	})
 }
 

@@ -200,7 +200,7 @@ func (view *VIPView) showMembers(p picture, heard *peers) {
 		}
 		if peer := heard.find(m.member.Instance); peer != nil && shown.Live {
 			shown.RoundTrip, shown.Connections = peer.roundTrip, peer.connections
-			shown.Unheard = !m.current && peer.record.agentAnswers && peer.behind
+			shown.Unheard = peer.isUnreported()
 		} else if peer != nil {
 			shown.EchoesBlocked = peer.showsLife
 		}

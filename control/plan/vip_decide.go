@@ -16,7 +16,7 @@ func (v *vip) decide(at *moment, self *Report, rosterFull bool, plan *Plan) VIPR
 	anchored := tied && !at.Releasing && v.wouldStrandConnections(at, report.Services)
 	allowed := v.rules(self.Priority)
 	seeksHolder := tied && !v.election.claim.Held && v.canSurvey() && v.peers.mayHideHolder(at.now)
-	if seeksHolder && v.peers.unheardMayAnswer(at, v.config.Address) {
+	if seeksHolder && v.peers.mayAnswerFor(at, v.config.Address) {
 		allowed.mayClaim = false
 	}
 	v.election.run(at.now, bidOf(self, v.election.claimIn(report, tied, anchored)), &v.peers, allowed)
