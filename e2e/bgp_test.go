@@ -92,6 +92,13 @@ func TestWithBFDARouteOutlastsTheAgentAndNotTheKernel(t *testing.T) {
 		time.Sleep(time.Second)
 		labtest.Check(t, s.Nodes[0].PowerOff())
 		s.awaitNextHops(s.Nodes[1:]...)
+
+		// That route must not come back into use before the machine can forward.
+		returning := s.streamFrom(s.Client, apiOn(fleet.RoutedVIP))
+		labtest.Check(t, s.Nodes[0].Boot())
+		s.awaitNextHops(s.Nodes...)
+		s.awaitSpread(s.Nodes, returning)
+		s.stopWithoutLoss(returning)
 	})
 }
 

@@ -97,8 +97,11 @@ func (p *peer) needsOutbidding() bool {
 func (p *peer) mayHaveAnnounced() bool { return p.vip.Announced || p.record.report.Revision == 0 }
 
 // wasLatelySilent lasts, so that a member which comes and goes does not make the routes do so.
-func (p *peer) wasLatelySilent(now time.Time) bool {
-	return !p.shadowed && now.Sub(p.record.lastSilent) < stableFor
+func (p *peer) wasLatelySilent(now time.Time) bool { return now.Sub(p.record.lastSilent) < stableFor }
+
+// isReplaced reports whether the machine has rebooted, and given the routers a new route in place of this one's.
+func (ps *peers) isReplaced(p *peer) bool {
+	return p.shadowed && ps.any(func(other *peer) bool { return other.id() == p.id() && !other.shadowed && other.vip.Announced })
 }
 
 // isBlind reports whether a member without an agent may draw clients, and send them on to one that has fallen silent since.
@@ -117,23 +120,25 @@ func (ps *peers) preferenceOf(now time.Time, own config.Priority, routeLifetime 
 	isBlind := func(p *peer) bool { return mayGain && !tied && ps.isBlind(now, p, routeLifetime) }
 	outbidsBlind := ps.any(isBlind)
 
-	var higher []config.Priority
+	var (
+		higher   []config.Priority
+		outlived []table.MemberID
+	)
 	for _, p := range ps.all {
 		dead := mayGain && p.needsOutbidding()
 		// To outbid a blind member, this node must not give way to the silent ones either.
 		passedOver := dead || outbidsBlind && (isBlind(p) || p.wasLatelySilent(now))
 		switch priority := p.record.report.Priority; {
-		case p.shadowed:
-		case dead && p.mayHaveAnnounced() && now.Sub(p.record.lastAlive) < routeLifetime:
-			preference.Outlived++
-		case !passedOver && priority > own:
+		case dead && p.mayHaveAnnounced() && now.Sub(p.record.lastAlive) < routeLifetime && !ps.isReplaced(p):
+			outlived = appendNew(outlived, p.id())
+		case !passedOver && !p.shadowed && priority > own:
 			higher = appendNew(higher, priority)
 		}
 	}
+	preference = Preference{Rank: uint8(len(higher)), Outlived: uint8(len(outlived))}
 	// There are few origins, and the best is kept for outbidding a member that dies with this one.
 	if outbidsBlind {
 		preference.Outlived = max(preference.Outlived, 1)
 	}
-	preference.Rank = uint8(len(higher))
 	return preference
 }

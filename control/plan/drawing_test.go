@@ -61,3 +61,17 @@ func TestARestartedAgentOutbidsADeadMemberThatItKnowsOnlyFromItsTable(t *testing
 		t.Errorf("its preference is %+v", got)
 	}
 }
+
+func TestADeadMemberIsOutbidUntilItAnnouncesAgain(t *testing.T) {
+	now := time.Unix(1000, 0)
+	for announces, want := range map[bool]uint8{false: 1, true: 0} {
+		known := &record{report: &Report{Revision: 1}, agentAnswers: true, lastAlive: now}
+		members := peers{all: []*peer{
+			{record: known, vip: &VIPReport{Announced: true}, verdict: verdict{reach: reachGone}, shadowed: true},
+			{record: known, vip: &VIPReport{Announced: announces}, verdict: verdict{reach: reachLive}},
+		}}
+		if got := members.preferenceOf(now, 100, time.Minute, false).Outlived; got != want {
+			t.Errorf("if it announces %t: %d members are outlived, want %d", announces, got, want)
+		}
+	}
+}

@@ -93,7 +93,9 @@ func (p *peer) hasFlows() bool       { return p.reach == reachLive && p.vip.Tied
 func (p *peer) mayNotKnowUs() bool   { return p.isSuspect() || p.current && !p.hearsUs }
 
 // isUnreported reports whether it has an agent whose reports do not arrive.
-func (p *peer) isUnreported() bool { return p.isLive() && !p.current && p.record.agentAnswers && p.behind }
+func (p *peer) isUnreported() bool {
+	return p.isLive() && !p.current && p.record.agentAnswers && p.behind
+}
 
 // isNeighbour reports whether its MAC is known to be on this node's segment. One from an adopted table may be a router's.
 func (p *peer) isNeighbour() bool { return !p.paths.routed() && p.record.report.Revision > 0 }

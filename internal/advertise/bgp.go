@@ -15,6 +15,7 @@ import (
 	"github.com/xdplb/xdplb/internal/agent"
 	"github.com/xdplb/xdplb/internal/bgp"
 	"github.com/xdplb/xdplb/loader"
+	"github.com/xdplb/xdplb/loader/table"
 )
 
 // startingTime is how long a new agent may take to draw a VIP that the last one did.
@@ -28,9 +29,9 @@ type BGP struct {
 	wake    mailbox.Mailbox[struct{}]
 
 	// Run's own.
-	neighbours   []*neighbour
-	firstSettled time.Time
-	posted       []netip.Addr
+	neighbours []*neighbour
+	completeAt time.Time
+	posted     []netip.Addr
 
 	mutex    sync.Mutex
 	state    *agent.State // the latest that is Settled
@@ -84,14 +85,18 @@ func (b *BGP) Run(ctx context.Context) error {
 }
 
 func (b *BGP) pass(now time.Time, state *agent.State) {
-	if b.firstSettled.IsZero() {
-		b.firstSettled = now
-	}
 	cfg := state.Settings.Config
+	if b.completeAt.IsZero() {
+		b.completeAt = now
+		// Otherwise it has booted, and must be rid of the routes that a router has kept until it can forward again.
+		if slices.ContainsFunc(state.Plan.Table.VIPs, func(vip table.VIP) bool { return slices.Contains(bgp.VIPs(cfg), vip.Address) }) {
+			b.completeAt = now.Add(startingTime)
+		}
+	}
 	b.choose(bgp.Choose(cfg, state.Network, state.Sites))
 
 	drawn := slices.DeleteFunc(slices.Clone(state.Plan.Advertised), func(a plan.Advertisement) bool { return a.By != config.AnnounceByBGP })
-	complete := len(drawn) == len(bgp.VIPs(cfg)) || now.Sub(b.firstSettled) >= startingTime
+	complete := len(drawn) == len(bgp.VIPs(cfg)) || !now.Before(b.completeAt)
 	problem := b.bfd.follow(b.neighbours)
 	if bgp.Speaks(cfg) && len(b.neighbours) == 0 && len(state.Sites) > 0 {
 		problem = bgp.ErrNoNeighbour
