@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -33,6 +34,18 @@ func (n *NIC) TrackConnections() (*Filter, error) {
 		return nil, fmt.Errorf("add a stateful filter: %w", err)
 	}
 	return f, nil
+}
+
+// TrackConnectionsLiberally is TrackConnections with no test of sequence numbers, as in Open vSwitch. That goes for all
+// ports of the switch.
+func (n *NIC) TrackConnectionsLiberally() (*Filter, error) {
+	f, err := n.TrackConnections()
+	if err != nil {
+		return nil, err
+	}
+	return f, n.config.Switch.net.do(func() error {
+		return os.WriteFile("/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal", []byte("1"), 0)
+	})
 }
 
 // The functions below run in the switch's namespace.

@@ -9,7 +9,12 @@ import (
 func (c checker) absences(m member) []period {
 	absences := c.causing(absent).at(m).stretches(0)
 	for i := range absences {
-		absences[i].to = absences[i].to.Add(returnTime)
+		end, settling := around(absences[i].to, 0, 0), returnTime
+		// One that has booted waits for a silent member to acknowledge it.
+		if len(c.of(powerCut).at(m).endingIn(end)) > 0 && len(c.causing(silent).among(c.agents&^only(m)).during(end)) > 0 {
+			settling = joinTime
+		}
+		absences[i].to = absences[i].to.Add(settling)
 	}
 	return absences
 }

@@ -7,11 +7,11 @@ import (
 	"github.com/xdplb/xdplb/control/config"
 )
 
-// excuseBreak covers the reset of a connection whose masters live.
-func (c checker) excuseBreak(masters group, life period) excuse {
-	end := around(life.to, slack, 0)
+// excuseBreak covers the reset of a connection whose masters live. unsure is the time since it was last seen to work.
+func (c checker) excuseBreak(masters group, opened time.Time, unsure period) excuse {
+	end := around(unsure.to, slack, 0)
 	if c.throughHolder() {
-		end = life // Idle clients may not be told.
+		end = unsure.reachingBack(slack) // Idle clients may not be told.
 	}
 	for _, master := range masters.members() {
 		if c.client == onWorker && c.workerTookForDead(master, end) {
@@ -24,17 +24,26 @@ func (c checker) excuseBreak(masters group, life period) excuse {
 		}
 	}
 	rivalries := slices.Concat(c.of(cablePull, frozenMachine).among(c.agents), c.causing(parted|lossy))
+	contested := unsure.reachingBack(healingTime + slack)
 	switch {
-	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(life.reachingBack(slack))) > 0:
+	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(end)) > 0 &&
+		c.entered(end)&^masters != 0:
 		return excuseVIPLeft
-	case c.throughHolder() && len(rivalries.during(around(life.from, healingTime, 0))) > 0:
+	case c.throughHolder() && len(rivalries.during(around(opened, healingTime, 0))) > 0 && len(rivalries.during(contested)) > 0:
 		return excuseTwoHolders
-	case c.throughHolder() && slices.ContainsFunc(slices.Concat(rivalries, c.of(delayedControl)).during(life), c.caughtAnAgentAway):
+	case c.throughHolder() && slices.ContainsFunc(slices.Concat(rivalries, c.of(delayedControl)).during(contested), c.caughtAnAgentAway):
 		return excuseUnfairContest
-	case c.unintroduced(life):
+	case c.unintroduced(period{opened, unsure.to}):
 		return excuseUnintroduced
 	default:
 		return unexcused
+	}
+}
+
+// showsBy returns a test of whether a death may have been answered with resets by then. A silence is not, at first.
+func (c checker) showsBy(t time.Time) func(incident) bool {
+	return func(death incident) bool {
+		return death.kind == killedBackend || c.throughHolder() || t.After(earlier(death.onset.from.Add(goneAfter-failoverTime), death.repair.from))
 	}
 }
 
@@ -46,7 +55,9 @@ func (c checker) caughtAnAgentAway(rivalry incident) bool {
 
 // unintroduced reports whether, in the period, a member had booted and found no other agent to meet.
 func (c checker) unintroduced(p period) bool {
-	return slices.ContainsFunc(c.of(powerCut).among(c.agents), func(cut incident) bool {
+	const longest = 3 * longestFault
+	c.history = c.causing(absent | unreported | parted | lossy).during(period{p.from.Add(-2 * longest), p.to.Add(longest)})
+	return slices.ContainsFunc(c.of(powerCut).among(c.agents).endingIn(p.reachingBack(longest)), func(cut incident) bool {
 		met := c.firstAble(c.agents&^only(cut.victim), cut.repair.to)
 		for _, apart := range slices.Concat(c.of(lostGossip).at(cut.victim), c.of(partition, switchPause)).stretches(0) {
 			if apart.overlaps(around(met, 0, 0)) {
@@ -122,6 +133,8 @@ func (c checker) excuseRefusal(at time.Time) excuse {
 	}
 	// One that has booted waits for a silent member to acknowledge it.
 	joining := c.of(powerCut).during(around(at, joinTime+slack, 0)).victims()
+	// After a pause of the switches, members take a moment to find each other.
+	paused := len(c.of(switchPause).during(around(at, failoverTime+*lateness, 0))) > 0
 	c.history = c.during(around(at, slack, 0))
 	// The listener may close between the dataplane's look and the stack's.
 	if len(c.of(killedBackend).startingIn(around(at, 10*time.Millisecond, 0))) > 0 {
@@ -129,7 +142,7 @@ func (c checker) excuseRefusal(at time.Time) excuse {
 	}
 	listening := c.backends &^ c.of(killedBackend).victims() &^ joining
 	for _, holder := range (c.agents &^ listening &^ c.of(cablePull).victims()).members() {
-		if !slices.ContainsFunc(listening.members(), func(m member) bool { return len(c.separating(holder, m)) == 0 }) {
+		if paused || !slices.ContainsFunc(listening.members(), func(m member) bool { return len(c.separating(holder, m)) == 0 }) {
 			return excuseNobody
 		}
 	}

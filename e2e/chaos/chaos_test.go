@@ -61,8 +61,8 @@ func runChaos(t *testing.T, plan schedule) {
 		t.Errorf("%v\n%s", err, r.excerpt(happened, nil, time.Now()))
 	}
 	r.expectExcused(verdict)
-	if exposed := verdict.exposure(); !exposed.enough() {
-		t.Errorf("the excuses left too little room to fail: %+v", exposed)
+	if !verdict.exposure.enough() {
+		t.Errorf("the excuses left too little room to fail:\n%v", verdict.exposure)
 	}
 	if t.Failed() {
 		t.Logf("to repeat: make chaos LAYOUT=%s SEED=%d FAULTS=%d", plan.layout.name, plan.seed, len(plan.faults))

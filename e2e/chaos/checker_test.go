@@ -1,7 +1,6 @@
 package chaos
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -18,6 +17,7 @@ type mishap string
 const (
 	lostSYN      mishap = "new, needed a second SYN"
 	failedNew    mishap = "new, failed"
+	lostOften    mishap = "new, lost their SYNs more often than the network loses frames"
 	broke        mishap = "established, broke"
 	stalled      mishap = "established, stalled"
 	translated   mishap = "new, its backend did not see the client's address"
@@ -47,19 +47,21 @@ type checker struct {
 	twins *twins
 	// owners has the member for each of the members' own addresses.
 	owners map[netip.Addr]member
+	// entries are those of the VIP that is being judged.
+	entries []entry
 }
 
 // judge stops the load, and holds its records against what happened.
 func (r *rig) judge(happened history) verdict {
 	r.t.Helper()
 	reports, twins := r.stop()
-	c := checker{happened, r.layout, twins, map[netip.Addr]member{}}
+	c := checker{history: happened, layout: r.layout, twins: twins, owners: map[netip.Addr]member{}}
 	for _, m := range r.layout.everyone().members() {
 		for _, vip := range r.vips {
 			c.owners[r.Nodes[m].AddrLike(vip)] = m
 		}
 	}
-	return verdict{c, reports, c.check(reports)}
+	return verdict{c, reports, c.check(reports), c.exposureOf(reports)}
 }
 
 // mastersOf returns those that a connection depends on. Until a backend has answered, that may be anyone.
@@ -76,14 +78,13 @@ func (c checker) mastersOf(path workload.Path) group {
 
 // check finds every mishap, in order of time.
 func (c checker) check(reports reports) (findings []finding) {
-	var attempts int
 	for vip, report := range reports {
-		attempts += len(report.Attempts)
+		c.entries = report.entries
 		note := func(path workload.Path, began time.Time, found ...finding) {
 			for _, f := range found {
 				f.vip, f.client, f.began = vip, path.Local, began
 				if f.excuse == unexcused {
-					f.excuse = c.excuseReuse(f, report)
+					f.excuse = c.excuseReuse(f, report.Report)
 				}
 				findings = append(findings, f)
 			}
@@ -91,6 +92,7 @@ func (c checker) check(reports reports) (findings []finding) {
 		for _, attempt := range report.Attempts {
 			note(attempt.Path, attempt.Start, c.checkAttempt(attempt)...)
 		}
+		note(workload.Path{}, time.Time{}, c.checkChance(report.Attempts)...)
 		for _, session := range report.Sessions {
 			note(session.Path, session.OpenedAt, c.checkSession(session)...)
 		}
@@ -99,9 +101,7 @@ func (c checker) check(reports reports) (findings []finding) {
 		}
 	}
 	slices.SortFunc(findings, func(a, b finding) int { return a.at.Compare(b.at) })
-	if c.translates() {
-		excuseNATPorts(findings, attempts)
-	}
+	c.excuseCollisions(findings, reports)
 	return findings
 }
 
@@ -154,13 +154,13 @@ func (c checker) checkFailure(a workload.Attempt) finding {
 		}
 	case workload.Reset, workload.Closed:
 		switch {
-		case len(c.of(powerCut, killedBackend).startingIn(around(a.Start, failoverTime, a.Duration))) > 0:
+		case slices.ContainsFunc(c.of(powerCut, killedBackend).startingIn(around(a.Start, failoverTime, a.Duration)), c.showsBy(life.to)):
 			found.excuse = excuseOwnerDied
 		// A kernel drops a handshake whose SYN+ACK it can't repeat.
 		case len(c.of(badRoute).startingIn(life)) > 0:
 			found.excuse = excuseObstructed
 		default:
-			found.excuse = c.excuseBreak(c.mastersOf(a.Path), life)
+			found.excuse = c.excuseBreak(c.mastersOf(a.Path), a.Start, life)
 		}
 	case workload.Unreachable:
 		// The client has lost its neighbour, or the router its routes.
@@ -180,58 +180,6 @@ func (c checker) checkFailure(a workload.Attempt) finding {
 			found.excuse = excuseRetransmissions(life, func(p period) excuse { return c.excuseWait(c.everyone(), p) })
 		}
 	default:
-	}
-	return found
-}
-
-func (c checker) checkSession(s workload.Session) (findings []finding) {
-	owner, masters := memberNamed(s.Backend), c.mastersOf(s.Path)
-	for _, stall := range s.Stalls {
-		findings = append(findings, c.checkStall(s, masters, s.OpenedAt, stall))
-	}
-	if s.OK() {
-		return findings
-	}
-
-	life := period{s.OpenedAt, s.BrokeAt}
-	found := finding{mishap: broke, waited: s.Failure == workload.Timeout, at: s.BrokeAt, connection: s}
-	cuts := c.of(powerCut).at(owner).startingIn(life)
-	switch {
-	case !s.Twin.OK() && !s.Twin.OpenedAt.IsZero():
-		found.excuse = excuseTwinBroke
-	case len(c.of(powerCut, killedBackend).at(owner).startingIn(period{s.DialledAt, cmp.Or(s.Twin.OpenedAt, s.BrokeAt)})) > 0:
-		found.excuse = excuseTwinTooLate
-	case len(c.of(powerCut).among(masters&^only(owner)).startingIn(life)) > 0:
-		found.excuse = excuseHolderDied
-	case s.Failure == workload.Reset || s.Failure == workload.Closed:
-		found.excuse = c.excuseBreak(masters, life)
-	case len(s.Stalls) > 0:
-		found.at = s.Stalls[len(s.Stalls)-1].From
-	}
-	// The manual allows its client to wait so long for the news, and longer while the holder is in doubt.
-	if last := len(s.Stalls) - 1; last >= 0 && !s.Stalls[last].To.Before(s.BrokeAt.Add(-slack)) {
-		if wait := (period{s.Stalls[last].From, s.BrokeAt}); wait.length() < resetTime || c.doubted(wait, incident{}) {
-			findings[last].excuse = cmp.Or(findings[last].excuse, found.excuse)
-		}
-	}
-	findings = append(findings, found)
-
-	// Under NAT an idle client behind a stateful firewall, as this one, finds out when it next sends.
-	if len(cuts) > 0 && !c.translates() {
-		findings = append(findings, c.checkNotice(s, cuts[0]))
-	}
-	return findings
-}
-
-// checkNotice judges how soon a client learnt of its master's power cut.
-func (c checker) checkNotice(s workload.Session, cut incident) finding {
-	deadline, why := c.resetDeadline(s, cut)
-	found := finding{mishap: learntLate, excuse: why, at: cut.onset.to.Add(resetTime), connection: s}
-	switch {
-	case why == unexcused && s.BrokeAt.Before(deadline):
-		found.mishap, found.excuse = learnt, excuseInTime
-	case s.BrokeAt.Before(found.at) && why != unexcused:
-		found.mishap = learnt
 	}
 	return found
 }

@@ -17,6 +17,9 @@ const (
 // challengeDelays are some of the times after a death at which its idle clients are challenged.
 var challengeDelays = []time.Duration{650 * time.Millisecond, 2200 * time.Millisecond, 4200 * time.Millisecond, 8200 * time.Millisecond}
 
+// retransmissions are some of the times at which Linux repeats a packet, on a quick network.
+var retransmissions = []time.Duration{3 * time.Second, 6200 * time.Millisecond, 12600 * time.Millisecond}
+
 // resetDeadline returns by when a client must have learnt of its master's power cut, or why it need not.
 func (c checker) resetDeadline(s workload.Session, cut incident) (time.Time, excuse) {
 	c.history = c.during(period{s.OpenedAt.Add(-recoveryTime), cut.onset.to.Add(time.Minute)})
@@ -33,7 +36,36 @@ func (c checker) resetDeadline(s workload.Session, cut incident) (time.Time, exc
 		}
 	}
 
+	deadline, why := c.challengeDeadline(s, cut, death)
+	if retry, due := c.retryDeadline(s, cut, death); due && (why != unexcused || retry.Before(deadline)) {
+		return retry, unexcused
+	}
+	return deadline, why
+}
+
+// retryDeadline is for a busy client, which needs no challenge: the first of its repeated packets that meets no doubt is reset.
+func (c checker) retryDeadline(s workload.Session, cut incident, death period) (deadline time.Time, due bool) {
+	wait, waited := lastWait(s)
+	// Earlier trouble has changed its timer.
+	if !waited || len(s.Stalls) > 1 || wait.from.Before(cut.onset.from.Add(-slack)) || s.RetransmittedSYN ||
+		len(c.causing(lossy).during(period{s.OpenedAt, wait.from})) > 0 {
+		return time.Time{}, false
+	}
+	for _, after := range retransmissions {
+		retry := period{wait.from.Add(after), wait.from.Add(after + after/5 + slack)}
+		if retry.from.After(death.to) && !c.doubted(retry, cut) {
+			return retry.to, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// challengeDeadline needs a member that has the master's list of connections.
+func (c checker) challengeDeadline(s workload.Session, cut incident, death period) (time.Time, excuse) {
 	why, size := excuseUnshared, member(c.size())
+	if c.translates() {
+		return time.Time{}, excuseDoubt
+	}
 	for _, after := range challengeDelays {
 		challenge := period{death.from.Add(after), death.to.Add(after + slack)}
 		for _, store := range []member{(cut.victim + 1) % size, (cut.victim + 2) % size} {

@@ -52,6 +52,11 @@ func (f fault) causes(some effect) bool { return effectsOf[f.kind]&some != 0 }
 // parts reports whether one of the members is on a side of the partition.
 func (f fault) parts(some group) bool { return (f.from|f.to)&some != 0 }
 
+// separates reports whether the partition lies between one of these members and one of those.
+func (f fault) separates(these, those group) bool {
+	return f.from&these != 0 && f.to&those != 0 || f.from&those != 0 && f.to&these != 0
+}
+
 // strikesClients reports whether plain TCP suffers from it.
 func (f fault) strikesClients() bool { return f.causes(silent | obstructed | lossy) }
 

@@ -23,7 +23,7 @@ func (c checker) checkFlow(flow workload.Flow) (findings []finding) {
 			visited |= c.of(badRoute).during(around(d.SentAt, 0, *lateness)).victims()
 		case last.Backend != "" && d.Backend != last.Backend:
 			found.mishap, found.excuse = moved, c.excuseMove(memberNamed(last.Backend), period{last.SentAt, d.SentAt})
-			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) {
+			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && c.hasJustRecovered(memberNamed(d.Backend), period{last.SentAt, d.SentAt}) {
 				found.excuse = excuseReturned
 			}
 		}
@@ -60,4 +60,9 @@ func (c checker) excuseMove(from member, between period) excuse {
 	default:
 		return unexcused
 	}
+}
+
+// hasJustRecovered reports whether a fault had lately been in the backend's way.
+func (c checker) hasJustRecovered(backend member, between period) bool {
+	return len(c.at(backend).during(between.reachingBack(healingTime))) > 0 || c.excuseMove(backend, between) != unexcused
 }

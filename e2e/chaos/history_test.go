@@ -79,7 +79,7 @@ func (h history) victims() (victims group) {
 func (h history) separating(a, b member) history {
 	return h.where(func(i incident) bool {
 		if i.kind == partition {
-			return i.from.has(a) && i.to.has(b) || i.from.has(b) && i.to.has(a)
+			return i.separates(only(a), only(b))
 		}
 		return i.causes(silent) && (i.victim == a || i.victim == b)
 	})

@@ -15,6 +15,8 @@ const (
 	oneSegment network = iota
 	// filteredSegment has port security, so that only the tunnel gets through.
 	filteredSegment
+	// trackedSegment has security groups too, so that replies must go back through the holder.
+	trackedSegment
 	// racks have a member each, behind FRR with BFD.
 	racks
 )
@@ -70,6 +72,7 @@ var layouts = []layout{
 	masters("twelve", 12),
 	masters("port", 3).with(func(l *layout) { l.port = 443 }),
 	masters("tunnel", 3).with(func(l *layout) { l.network = filteredSegment }),
+	masters("stateful", 3).with(func(l *layout) { l.network = trackedSegment }),
 	masters("bgp", 3).with(func(l *layout) { l.network = racks }),
 	masters("worker", 3).with(func(l *layout) { l.client = onWorker }),
 	masters("pod", 3).with(func(l *layout) { l.client = inPod }),
@@ -111,6 +114,8 @@ func (l layout) suffers(f fault) bool {
 		return false // The one would spare the pod, and the others take it along.
 	}
 	switch f.kind {
+	case partition:
+		return l.network != trackedSegment // The lab can't tell there which two ports a frame goes between.
 	case lostEchoes, delayedControl:
 		// The tunnel shares the echoes' port, so there these would strike the connections themselves.
 		return l.agents.has(f.victim) && l.network == oneSegment

@@ -19,7 +19,9 @@ const udpFlows = 25
 
 func (r *rig) startLoads() {
 	r.loads, r.twinLoads = map[netip.Addr]*workload.Load{}, map[member][]*workload.Load{}
+	r.entries = map[netip.Addr]func() []entry{}
 	for _, vip := range r.vips {
+		r.entries[vip] = r.watchEntries(vip)
 		for _, m := range (r.layout.everyone() &^ r.layout.clientsHost()).members() {
 			load := twinTraffic
 			load.Target = netip.AddrPortFrom(r.Nodes[m].AddrLike(vip), workload.DefaultPort)
@@ -48,14 +50,20 @@ func (r *rig) startLoad(config workload.Config) *workload.Load {
 	return load
 }
 
-// reports are the records of the loads, by VIP.
-type reports map[netip.Addr]workload.Report
+// A record is what the load on one VIP has met.
+type record struct {
+	workload.Report
+	entries []entry
+}
+
+// reports has them by VIP.
+type reports map[netip.Addr]record
 
 func (r *rig) stop() (reports, *twins) {
 	r.t.Helper()
 	all, plain := reports{}, &twins{lost: map[member][]time.Time{}}
 	for vip, load := range r.loads {
-		all[vip] = labtest.Must(load.Stop())(r.t)
+		all[vip] = record{labtest.Must(load.Stop())(r.t), r.entries[vip]()}
 	}
 	for m, loads := range r.twinLoads {
 		for _, load := range loads {

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -86,6 +87,8 @@ func (c checker) excuseByTwoFaults(p, recently period) excuse {
 	// The tunnel has the echoes' port.
 	case len(astray) > 0 && len(c.of(pathChange).during(p.reachingBack(pathTime))) > 0:
 		return excuseChance
+	case c.holderKnewNoPaths(p):
+		return excuseRepliesAstray
 	case c.leftWithoutChoice(p):
 		return excuseNobody
 	case slices.ContainsFunc(c.causing(silent), isSuspectMeanwhile):
@@ -100,7 +103,8 @@ func (c checker) leftWithoutChoice(p period) bool {
 	lately := p.reachingBack(returnTime + *lateness)
 	c.history = c.during(lately)
 	fit := c.backends &^ c.causing(absent|notServing|obstructed, drain).victims()
-	if fit == 0 && c.twins.losing(lately) != 0 {
+	// A machine that is booting answers plain TCP before it takes what is for the VIP.
+	if fit == 0 && (c.twins.losing(lately) != 0 || len(c.of(powerCut)) > 0 || c.repliesWentAstray(c.backends, p)) {
 		return true
 	}
 	splits := c.of(partition).during(p)
@@ -114,16 +118,49 @@ func (c checker) excuseWait(masters group, p period) excuse {
 	if c.throughHolder() {
 		masters = c.everyone() // A second holder draws the packets away.
 	}
-	splits := c.of(partition).during(p.reachingBack(healingTime))
+	holders := c.entered(p.reachingBack(healingTime))
+	isBetween := func(split incident) bool { return split.separates(holders, masters) }
 	switch {
 	// Once back, it has to find its neighbours.
 	case len(c.of(badRoute).among(masters).during(p))+len(c.of(cablePull, frozenMachine).among(masters).during(p.reachingBack(returnTime))) > 0:
 		return excuseOwnerAway
-	case slices.ContainsFunc(splits, func(i incident) bool { return i.parts(masters) }):
+	case slices.ContainsFunc(c.of(partition).during(p.reachingBack(healingTime)), isBetween):
 		return excuseOwnerAcross
+	case c.repliesWentAstray(masters, p):
+		return excuseRepliesAstray
 	case c.unintroduced(p):
 		return excuseUnintroduced
 	default:
+		// Another master's firewall, routes and backend are not in its way.
+		c.history = c.where(func(i incident) bool { return masters.has(i.victim) || !i.causes(obstructed|notServing) })
 		return c.excuseLoss(p)
 	}
+}
+
+// checkChance holds the SYNs that were lost under steady loss, and no other fault, against the odds.
+func (c checker) checkChance(attempts workload.Attempts) (findings []finding) {
+	// To the holder, on to a backend, back as a miss or a reply, and to the client. A router doubles each.
+	crossings := 4.0
+	if c.network == racks {
+		crossings *= 2
+	}
+	for _, loss := range c.of(steadyLoss) {
+		var lost int
+		var expected float64
+		during := attempts.Between(loss.onset.to, loss.repair.from)
+		others := c.causing(absent | obstructed | lossy | parted | misheard).where(func(i incident) bool { return i != loss })
+		for _, a := range during {
+			if len(others.during(around(a.Start, healingTime, *lateness))) > 0 {
+				continue
+			}
+			expected += 1 - math.Pow(1-float64(loss.percent)/100, crossings)
+			if a.RetransmittedSYN || !a.Local.IsValid() {
+				lost++
+			}
+		}
+		if lost > mostByChance(expected) {
+			findings = append(findings, finding{mishap: lostOften, at: loss.onset.to, connection: during})
+		}
+	}
+	return findings
 }

@@ -3,6 +3,8 @@ package chaos
 import (
 	"slices"
 	"time"
+
+	"github.com/xdplb/xdplb/control/config"
 )
 
 // outage is the time that the manual gives xdplb to get round a fault. For most it gives none.
@@ -62,6 +64,10 @@ func (c checker) afterEchoes(i incident, end time.Time) time.Time {
 	if i.causes(silent) && slices.ContainsFunc(c.of(partition).during(i.onset), func(split incident) bool { return split.parts(only(i.victim)) }) {
 		end = later(end, i.repair.to)
 	}
+	// A member that misses reports asks who answers for the VIP, in case another has taken it.
+	if c.throughHolder() && len(c.causing(unreported).during(i.onset)) > 0 {
+		end = end.Add(returnTime)
+	}
 	// Slow echoes go on arriving, and have made the others patient for as long again.
 	for _, slow := range c.of(delayedControl).during(around(i.onset.from, returnTime, 0)) {
 		end = end.Add(2 * slow.delay)
@@ -72,11 +78,25 @@ func (c checker) afterEchoes(i incident, end time.Time) time.Time {
 // hindrances are the times in which members could not test their way round a fault, or compare their results.
 func (c checker) hindrances(i incident) []period {
 	if i.causes(obstructed) {
-		return slices.Concat(c.absences(i.victim), c.jointAbsences(c.agents&^only(i.victim)), c.causing(parted|lossy|unreported).stretches(0))
+		return slices.Concat(c.absences(i.victim), c.jointAbsences(c.agents&^only(i.victim)),
+			c.causing(parted|lossy|unreported).stretches(0), c.latencies(i))
 	}
 	all := c.causing(parted | lossy).stretches(0)
 	for _, m := range c.agents.members() {
 		all = append(all, c.absences(m)...)
 	}
 	return all
+}
+
+// latencies are the times in which a bad route could not show, because no new client came to its master.
+func (c checker) latencies(i incident) []period {
+	if i.kind != badRoute {
+		return nil
+	}
+	latent := c.causing(notServing, drain).at(i.victim).stretches(0)
+	arrival := slices.IndexFunc(c.entries, func(e entry) bool { return e.member == i.victim && e.at.After(i.onset.from) })
+	if c.forwarding == config.ForwardingNone && arrival >= 0 {
+		latent = append(latent, period{i.onset.from, c.entries[arrival].at})
+	}
+	return latent
 }

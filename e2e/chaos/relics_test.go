@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -12,7 +13,8 @@ import (
 func (c checker) relics(report workload.Report, client netip.AddrPort) (ends []time.Time) {
 	note := func(path workload.Path, outcome workload.Outcome, end time.Time) {
 		// The holder resets a FIN too.
-		if path.Local == client && (!outcome.OK() || c.excuseBreak(c.mastersOf(path), around(end, 0, goneAfter)) != unexcused) {
+		if path.Local == client && outcome.Failure != workload.Refused &&
+			(!outcome.OK() || c.excuseBreak(c.mastersOf(path), end, around(end, 0, goneAfter)) != unexcused) {
 			ends = append(ends, end)
 		}
 	}
@@ -35,15 +37,49 @@ func (c checker) excuseReuse(f finding, report workload.Report) excuse {
 	return unexcused
 }
 
-// excuseNATPorts covers SYNs that met the socket of a connection which its holder had lost. NAT picks ports at random, so
-// nothing says which did. With a few hundred such sockets among 36,280 ports, it can't be more than one in a thousand.
-func excuseNATPorts(findings []finding, attempts int) {
-	allowance, afterALoss := attempts/1000+1, false
+// natPorts is how many NAT picks from.
+const natPorts = 36_280
+
+// expectedCollisions is how many of the SYNs should meet the socket of a connection which its holder had lost.
+func (c checker) expectedCollisions(report workload.Report) (expected float64) {
+	for _, lost := range report.Sessions.Broken() {
+		lasts := report.Attempts.Since(lost.BrokeAt)
+		if cuts := c.of(powerCut).at(memberNamed(lost.Backend)).startingIn(period{lost.OpenedAt, time.Now()}); len(cuts) > 0 {
+			lasts = lasts.Between(lost.BrokeAt, cuts[0].onset.to)
+		}
+		for _, a := range lasts {
+			if a.Backend == lost.Backend && a.Seen.Addr() == lost.Seen.Addr() {
+				expected += 1.0 / natPorts
+			}
+		}
+	}
+	return expected
+}
+
+// excuseCollisions covers as many SYNs as chance allows, where nothing says which met what was left of an earlier connection.
+func (c checker) excuseCollisions(findings []finding, reports reports) {
+	var attempts int
+	var expected float64
+	for _, report := range reports {
+		attempts += len(report.Attempts)
+		if c.translates() {
+			expected += c.expectedCollisions(report.Report)
+		}
+	}
+	excuseFirst(mostByChance(expected), findings, excuseNATPort, func(f finding) bool { return f.mishap == lostSYN })
+	if c.network == trackedSegment {
+		excuseFirst(attempts/filterEntryOdds, findings, excuseFilterState, metAFiltersEntry)
+	}
+}
+
+func excuseFirst(count int, findings []finding, why excuse, fits func(finding) bool) {
 	for i, f := range findings {
-		afterALoss = afterALoss || f.mishap == broke
-		if afterALoss && allowance > 0 && f.mishap == lostSYN && f.excuse == unexcused {
-			findings[i].excuse = excuseNATPort
-			allowance--
+		if count > 0 && f.excuse == unexcused && fits(f) {
+			findings[i].excuse = why
+			count--
 		}
 	}
 }
+
+// mostByChance is four standard deviations above the expected count.
+func mostByChance(expected float64) int { return int(math.Ceil(expected + 4*math.Sqrt(expected))) }

@@ -29,6 +29,7 @@ type verdict struct {
 	checker
 	reports  reports
 	findings []finding
+	exposure exposure
 }
 
 // objections are the mishaps that nothing excuses.
@@ -43,28 +44,6 @@ func (v verdict) sharingPortsWith(some []finding) []finding {
 	})
 }
 
-// exposure says how many connections had to work.
-type exposure struct{ attempts, exposedAttempts, sessions, survivors int }
-
-func (v verdict) exposure() (e exposure) {
-	for _, report := range v.reports {
-		e.attempts += len(report.Attempts)
-		e.sessions += len(report.Sessions)
-		e.survivors += len(report.Sessions.Intact())
-		for _, attempt := range report.Attempts {
-			if v.excuseLostSYN(attempt) == unexcused {
-				e.exposedAttempts++
-			}
-		}
-	}
-	return e
-}
-
-// enough asks for a quarter of each kind.
-func (e exposure) enough() bool {
-	return 4*e.exposedAttempts >= e.attempts && 4*e.survivors >= e.sessions
-}
-
 // summary counts the faults, the connections, and the mishaps by their excuse.
 func (v verdict) summary() string {
 	var text strings.Builder
@@ -75,16 +54,9 @@ func (v verdict) summary() string {
 		}
 	}
 
-	e := v.exposure()
-	fmt.Fprintf(table, "\n%d\tnew connections, %d of them when no loss would have been excused\n", e.attempts, e.exposedAttempts)
-	fmt.Fprintf(table, "%d\tlong-lived connections, %d of which lived to their end\n\n", e.sessions, e.survivors)
+	fmt.Fprintf(table, "\n%v\n", v.exposure)
 
 	counts := map[string]int{}
-	for _, report := range v.reports {
-		for _, flow := range report.Flows {
-			counts["UDP, datagrams"] += len(flow.Datagrams)
-		}
-	}
 	for _, f := range v.findings {
 		counts[fmt.Sprintf("%s:\t%s", f.mishap, cmp.Or(f.excuse, "NOT EXCUSED"))]++
 	}
@@ -125,31 +97,31 @@ func (r *rig) excerpt(happened history, findings []finding, at time.Time) string
 
 // timeline merges mishaps, the faults of a period, and some of the agents' logs.
 func (r *rig) timeline(happened history, findings []finding, p period, wanted func(lab.Line) bool) string {
-	type entry struct {
+	type event struct {
 		at   time.Time
 		text string
 	}
-	var entries []entry
+	var events []event
 	for _, f := range findings {
-		entries = append(entries, entry{f.at, fmt.Sprintf("%s  %s at %s: %v", cmp.Or(f.excuse, "!!!"), f.mishap, f.vip, f.connection)})
+		events = append(events, event{f.at, fmt.Sprintf("%s  %s at %s: %v", cmp.Or(f.excuse, "!!!"), f.mishap, f.vip, f.connection)})
 	}
 	for _, i := range happened.during(p) {
-		entries = append(entries,
-			entry{i.onset.from, fmt.Sprintf(">>>  %v (took %v)", i.fault, i.onset.length().Round(time.Millisecond))},
-			entry{i.repair.from, fmt.Sprintf("<<<  %v (took %v)", i.fault, i.repair.length().Round(time.Millisecond))})
+		events = append(events,
+			event{i.onset.from, fmt.Sprintf(">>>  %v (took %v)", i.fault, i.onset.length().Round(time.Millisecond))},
+			event{i.repair.from, fmt.Sprintf("<<<  %v (took %v)", i.fault, i.repair.length().Round(time.Millisecond))})
 	}
 	for _, node := range r.Nodes {
 		for _, line := range node.Lines() {
 			if wanted(line) {
 				_, untimed, _ := strings.Cut(line.Text, "\t")
-				entries = append(entries, entry{line.Time, node.Name() + "  " + untimed})
+				events = append(events, event{line.Time, node.Name() + "  " + untimed})
 			}
 		}
 	}
 
-	slices.SortStableFunc(entries, func(a, b entry) int { return a.at.Compare(b.at) })
+	slices.SortStableFunc(events, func(a, b event) int { return a.at.Compare(b.at) })
 	var text strings.Builder
-	for _, e := range entries {
+	for _, e := range events {
 		fmt.Fprintln(&text, e.at.Format(timeLayout), e.text)
 	}
 	return text.String()

@@ -29,6 +29,7 @@ type rig struct {
 	loaded    tunable
 	loads     map[netip.Addr]*workload.Load
 	twinLoads map[member][]*workload.Load
+	entries   map[netip.Addr]func() []entry
 }
 
 // A tunable is a host or a pod.
@@ -83,9 +84,9 @@ func (r *rig) addMembers() {
 	}
 
 	switch r.layout.network {
-	case filteredSegment:
+	case filteredSegment, trackedSegment:
 		for _, node := range r.Nodes {
-			labtest.Must(node.NIC(0).RestrictSources(r.vips...))(t)
+			r.filterPort(node.NIC(0))
 		}
 	case racks:
 		labtest.Require(t, "FRR", fleet.FRR.Installed())
@@ -93,6 +94,18 @@ func (r *rig) addMembers() {
 		labtest.Must(fleet.StartRouting(t.Context(), fleet.FRR, r.Gateway, router.Config(fleet.FRR)))(t)
 	case oneSegment:
 	}
+}
+
+func (r *rig) filterPort(nic *lab.NIC) {
+	labtest.Must(nic.RestrictSources(r.vips...))(r.t)
+	if r.layout.network != trackedSegment {
+		return
+	}
+	_, err := nic.TrackConnectionsLiberally()
+	if errors.Is(err, lab.ErrNoBridgeNetfilter) {
+		r.t.Skip(err)
+	}
+	labtest.Check(r.t, err)
 }
 
 // start runs what the member has.

@@ -1,0 +1,26 @@
+package chaos
+
+import "slices"
+
+// These are the limits of a network whose ports have stateful filters.
+
+// repliesWentAstray reports whether the VIP has moved while a master's agent, which must turn its replies, did not know.
+func (c checker) repliesWentAstray(masters group, p period) bool {
+	return c.network == trackedSegment && slices.ContainsFunc(c.causing(unattended|unreported).among(masters), func(i incident) bool {
+		return period{i.onset.from, i.repair.to.Add(pathTime)}.overlaps(p) && c.moved(period{i.onset.from, p.to})
+	})
+}
+
+// holderKnewNoPaths reports whether a member took the VIP as soon as it had booted.
+func (c checker) holderKnewNoPaths(p period) bool {
+	return c.network == trackedSegment && c.of(powerCut).endingIn(p.reachingBack(joinTime)).victims()&c.entered(p) != 0
+}
+
+// metAFiltersEntry reports whether the mishap may be a SYN's that a filter took for an earlier connection's. A dial that
+// times out has no known port.
+func metAFiltersEntry(f finding) bool {
+	return f.mishap == lostSYN || f.mishap == failedNew && f.waited && !f.client.IsValid()
+}
+
+// filterEntryOdds is for how many connections the checker allows one such SYN.
+const filterEntryOdds = 1000
