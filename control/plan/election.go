@@ -168,9 +168,11 @@ func (p *peer) isRestartingHolder(now time.Time) bool {
 	return claims && now.Sub(p.record.agentSeen) < restartGrace
 }
 
-// isUnheardSinceRestart reports whether it is known only from the adopted table, and its agent may be restarting too.
-func (p *peer) isUnheardSinceRestart(now time.Time) bool {
-	return p.isLive() && p.record.report.Revision == 0 && !p.record.agentAnswers && now.Sub(p.record.agentSeen) < restartGrace
+// hidesClaim reports whether it may hold the VIP, or keep it while its agent restarts, and this node lacks the report that
+// says so. An adopted table names the members, and not which of them has the VIP.
+func (p *peer) hidesClaim(now time.Time) bool {
+	mayRestart := p.isLive() && !p.record.agentAnswers && now.Sub(p.record.agentSeen) < restartGrace
+	return p.isUnreported() || mayRestart && (p.record.report.Revision == 0 || p.record.leftUnheard(now))
 }
 
 // confirm starts a new term once no earlier holder can come back. A node that hears few members

@@ -68,15 +68,11 @@ func (s *standing) defersToLeftover(now time.Time, allowed policy) bool {
 	return !allowed.forwards() && now.Sub(s.leftoverSince) < restartGrace
 }
 
-// mayHideHolder is the same question for an active node, which can only hold back its claim. It may miss a member's
-// reports, or have restarted with a table that names the members and not which of them has the VIP.
+// mayHideHolder is the same question for an active node, which can only hold back its claim.
 func (ps *peers) mayHideHolder(now time.Time) bool {
-	if ps.any((*peer).isUnreported) {
-		return !ps.any(func(p *peer) bool { return p.isLive() && !p.isUnreported() && p.vip.Claim.Held })
-	}
-	// A dataplane without an agent has yielded to any other claim.
-	claimed := ps.any(func(p *peer) bool { return p.vip.Claim.Held })
-	return !claimed && ps.any(func(p *peer) bool { return p.isUnheardSinceRestart(now) })
+	isUnknown := func(p *peer) bool { return p.hidesClaim(now) }
+	// Any other has yielded to a known claim, or will.
+	return ps.any(isUnknown) && !ps.any(func(p *peer) bool { return p.isLive() && p.vip.Claim.Held && !isUnknown(p) })
 }
 
 // mayAnswerFor is true until a survey finds no member on the VIP. One that has died since it answered may have a successor.

@@ -23,7 +23,7 @@ func (c checker) excuseBreak(masters group, opened time.Time, unsure period) exc
 			}
 		}
 	}
-	rivalries := slices.Concat(c.of(cablePull, frozenMachine).among(c.agents), c.causing(parted|lossy))
+	rivalries := slices.Concat(c.rivalries(), c.prolongedRivalries())
 	contested := unsure.reachingBack(healingTime + slack)
 	switch {
 	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(end)) > 0 &&
@@ -38,6 +38,17 @@ func (c checker) excuseBreak(masters group, opened time.Time, unsure period) exc
 	default:
 		return unexcused
 	}
+}
+
+// rivalries are the faults that can make a second holder.
+func (c checker) rivalries() history {
+	return slices.Concat(c.of(cablePull, frozenMachine).among(c.agents), c.causing(parted|lossy))
+}
+
+// prolongedRivalries are the losses of reports that kept two holders from settling it.
+func (c checker) prolongedRivalries() history {
+	rivalries := c.rivalries()
+	return c.of(lostGossip).where(func(i incident) bool { return len(rivalries.endingIn(i.span())) > 0 })
 }
 
 // showsBy returns a test of whether a death may have been answered with resets by then. A silence is not, at first.

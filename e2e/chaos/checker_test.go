@@ -22,7 +22,8 @@ const (
 	stalled      mishap = "established, stalled"
 	translated   mishap = "new, its backend did not see the client's address"
 	learnt       mishap = "established, learnt of its master's power cut"
-	learntLate   mishap = "established, learnt of it late, or never"
+	learntLate   mishap = "established, learnt of it late"
+	neverLearnt  mishap = "established, never learnt of it"
 	lostDatagram mishap = "UDP, lost a datagram"
 	moved        mishap = "UDP, went to another backend"
 )
@@ -47,8 +48,8 @@ type checker struct {
 	twins *twins
 	// owners has the member for each of the members' own addresses.
 	owners map[netip.Addr]member
-	// entries are those of the VIP that is being judged.
-	entries []entry
+	// load is that of the VIP that is being judged.
+	load record
 }
 
 // judge stops the load, and holds its records against what happened.
@@ -79,12 +80,12 @@ func (c checker) mastersOf(path workload.Path) group {
 // check finds every mishap, in order of time.
 func (c checker) check(reports reports) (findings []finding) {
 	for vip, report := range reports {
-		c.entries = report.entries
+		c.load = report
 		note := func(path workload.Path, began time.Time, found ...finding) {
 			for _, f := range found {
 				f.vip, f.client, f.began = vip, path.Local, began
 				if f.excuse == unexcused {
-					f.excuse = c.excuseReuse(f, report.Report)
+					f.excuse = c.excuseReuse(f)
 				}
 				findings = append(findings, f)
 			}

@@ -117,7 +117,7 @@ func (c checker) doubted(p period, cut incident) bool {
 			suspect := period{i.onset.from, i.onset.to.Add(goneAfter + slack)}
 			returning := period{i.repair.from, i.repair.to.Add(recoveryTime)}
 			return i != cut && suspect.overlaps(p) || returning.overlaps(p)
-		case killedBackend, unreadyBackend, drain, flood:
+		case killedBackend, unreadyBackend, drain, flood, firewall, reload:
 			return false
 		default:
 			return period{i.onset.from, i.repair.to.Add(patienceTime + slack)}.overlaps(p)

@@ -45,9 +45,9 @@ func (r *rig) watchEntries(vip netip.Addr) (stop func() []entry) {
 
 // entered returns the members at which the client's packets may have arrived in the period.
 func (c checker) entered(p period) (members group) {
-	next, _ := slices.BinarySearchFunc(c.entries, p.from.Add(-2*entryInterval), func(e entry, t time.Time) int { return e.at.Compare(t) })
-	for ; next < len(c.entries) && c.entries[next].at.Before(p.to.Add(2*entryInterval)); next++ {
-		members |= only(c.entries[next].member)
+	next, _ := slices.BinarySearchFunc(c.load.entries, p.from.Add(-2*entryInterval), func(e entry, t time.Time) int { return e.at.Compare(t) })
+	for ; next < len(c.load.entries) && c.load.entries[next].at.Before(p.to.Add(2*entryInterval)); next++ {
+		members |= only(c.load.entries[next].member)
 	}
 	if members == 0 {
 		return c.agents

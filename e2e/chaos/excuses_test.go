@@ -48,6 +48,7 @@ const (
 	excuseOwnerAcross    excuse = "its master was across a partition"
 	excuseBackendOut     excuse = "its backend was out"
 	excuseBackendUnheard excuse = "its backend could not be heard"
+	excuseOldTable       excuse = "a thawed VM took it, by its old table"
 	excuseReturned       excuse = "it went back to an earlier backend"
 	excuseObstructed     excuse = "a master had just become unreachable"
 	excuseUnchecked      excuse = "a backend had died since its last check"

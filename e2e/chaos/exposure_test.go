@@ -1,12 +1,14 @@
 package chaos
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/xdplb/xdplb/lab/workload"
 )
+
+const earlyAge = 3 * time.Second
 
 // A share says how many had to work.
 type share struct{ exposed, all int }
@@ -26,12 +28,12 @@ type exposure struct{ attempts, sessions, datagrams share }
 
 func (c checker) exposureOf(reports reports) (e exposure) {
 	for _, report := range reports {
-		c.entries = report.entries
+		c.load = report
 		for _, attempt := range report.Attempts {
 			e.attempts.count(c.excuseLostSYN(attempt))
 		}
 		for _, session := range report.Sessions {
-			e.sessions.count(c.excuseBreakHalfway(session))
+			e.sessions.count(c.excuseEarlyBreak(session))
 		}
 		for _, flow := range report.Flows {
 			for _, d := range flow.Datagrams {
@@ -42,9 +44,9 @@ func (c checker) exposureOf(reports reports) (e exposure) {
 	return e
 }
 
-// excuseBreakHalfway supposes a reset in the middle of a session's life.
-func (c checker) excuseBreakHalfway(s workload.Session) excuse {
-	s.BrokeAt, s.Stalls = s.OpenedAt.Add(cmp.Or(s.BrokeAt, s.ClosedAt).Sub(s.OpenedAt)/2), nil
+// excuseEarlyBreak supposes a reset soon after a session was opened. Most never get old where the holder serves them all.
+func (c checker) excuseEarlyBreak(s workload.Session) excuse {
+	s.BrokeAt, s.Stalls = s.OpenedAt.Add(earlyAge), nil
 	s.Outcome, s.Twin.Outcome = workload.Outcome{Failure: workload.Reset}, workload.Outcome{}
 	return c.excuseEnd(s)
 }
@@ -56,7 +58,7 @@ func (e exposure) enough() bool {
 func (e exposure) String() string {
 	lines := []string{
 		fmt.Sprintf("%d\tnew connections, %d of them when no loss would have been excused", e.attempts.all, e.attempts.exposed),
-		fmt.Sprintf("%d\tlong-lived connections, %d of them with no excuse for a reset halfway", e.sessions.all, e.sessions.exposed),
+		fmt.Sprintf("%d\tlong-lived connections, %d of them with no excuse for a reset after %v", e.sessions.all, e.sessions.exposed, earlyAge),
 	}
 	if e.datagrams.all > 0 {
 		lines = append(lines, fmt.Sprintf("%d\tdatagrams, %d of them when no loss would have been excused", e.datagrams.all, e.datagrams.exposed))

@@ -23,7 +23,10 @@ func (c checker) checkFlow(flow workload.Flow) (findings []finding) {
 			visited |= c.of(badRoute).during(around(d.SentAt, 0, *lateness)).victims()
 		case last.Backend != "" && d.Backend != last.Backend:
 			found.mishap, found.excuse = moved, c.excuseMove(memberNamed(last.Backend), period{last.SentAt, d.SentAt})
-			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && c.hasJustRecovered(memberNamed(d.Backend), period{last.SentAt, d.SentAt}) {
+			if found.excuse == unexcused && len(c.of(frozenMachine).at(memberNamed(d.Backend)).endingIn(around(d.SentAt, *lateness, 0))) > 0 {
+				found.excuse = excuseOldTable
+			}
+			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && c.mayPreferAnew(memberNamed(d.Backend), period{last.SentAt, d.SentAt}) {
 				found.excuse = excuseReturned
 			}
 		}
@@ -62,7 +65,8 @@ func (c checker) excuseMove(from member, between period) excuse {
 	}
 }
 
-// hasJustRecovered reports whether a fault had lately been in the backend's way.
-func (c checker) hasJustRecovered(backend member, between period) bool {
-	return len(c.at(backend).during(between.reachingBack(healingTime))) > 0 || c.excuseMove(backend, between) != unexcused
+// mayPreferAnew reports whether the backend has just recovered, or another has come or gone.
+func (c checker) mayPreferAnew(backend member, between period) bool {
+	c.history = c.during(between.reachingBack(healingTime))
+	return len(c.at(backend))+len(c.causing(silent|notServing|obstructed|parted|lossy|misheard, drain)) > 0
 }

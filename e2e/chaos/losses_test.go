@@ -126,6 +126,8 @@ func (c checker) excuseWait(masters group, p period) excuse {
 		return excuseOwnerAway
 	case slices.ContainsFunc(c.of(partition).during(p.reachingBack(healingTime)), isBetween):
 		return excuseOwnerAcross
+	case c.throughHolder() && len(c.prolongedRivalries().during(p.reachingBack(slack))) > 0:
+		return excuseTwoHolders
 	case c.repliesWentAstray(masters, p):
 		return excuseRepliesAstray
 	case c.unintroduced(p):

@@ -94,9 +94,9 @@ func (c checker) latencies(i incident) []period {
 		return nil
 	}
 	latent := c.causing(notServing, drain).at(i.victim).stretches(0)
-	arrival := slices.IndexFunc(c.entries, func(e entry) bool { return e.member == i.victim && e.at.After(i.onset.from) })
+	arrival := slices.IndexFunc(c.load.entries, func(e entry) bool { return e.member == i.victim && e.at.After(i.onset.from) })
 	if c.forwarding == config.ForwardingNone && arrival >= 0 {
-		latent = append(latent, period{i.onset.from, c.entries[arrival].at})
+		latent = append(latent, period{i.onset.from, c.load.entries[arrival].at})
 	}
 	return latent
 }

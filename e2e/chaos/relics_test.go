@@ -9,29 +9,23 @@ import (
 	"github.com/xdplb/xdplb/lab/workload"
 )
 
-// relics returns the ends of the connections from a port that may have ended unknown to their masters.
-func (c checker) relics(report workload.Report, client netip.AddrPort) (ends []time.Time) {
-	note := func(path workload.Path, outcome workload.Outcome, end time.Time) {
+// hasRelic reports whether an earlier connection from the port may have ended unknown to its master.
+func (c checker) hasRelic(client netip.AddrPort, before time.Time) bool {
+	isRelic := func(path workload.Path, outcome workload.Outcome, end time.Time) bool {
 		// The holder resets a FIN too.
-		if path.Local == client && outcome.Failure != workload.Refused &&
-			(!outcome.OK() || c.excuseBreak(c.mastersOf(path), end, around(end, 0, goneAfter)) != unexcused) {
-			ends = append(ends, end)
-		}
+		return path.Local == client && end.Before(before) && outcome.Failure != workload.Refused &&
+			(!outcome.OK() || c.excuseBreak(c.mastersOf(path), end, around(end, 0, goneAfter)) != unexcused)
 	}
-	for _, a := range report.Attempts {
-		note(a.Path, a.Outcome, a.Start.Add(a.Duration))
-	}
-	for _, s := range report.Sessions {
-		note(s.Path, s.Outcome, s.ClosedAt)
-	}
-	return ends
+	return client.IsValid() &&
+		(slices.ContainsFunc(c.load.Attempts, func(a workload.Attempt) bool { return isRelic(a.Path, a.Outcome, a.Start.Add(a.Duration)) }) ||
+			slices.ContainsFunc(c.load.Sessions, func(s workload.Session) bool { return isRelic(s.Path, s.Outcome, s.ClosedAt) }))
 }
 
 // excuseReuse covers a connection that had to clear a relic first, as plain TCP has to. One on the holder also takes
 // the place of the reset for a dead master's client, and the last release lets any swallow a connection.
-func (c checker) excuseReuse(f finding, report workload.Report) excuse {
-	relevant := f.mishap == lostSYN || f.mishap == learntLate || f.waited && c.released != 0
-	if relevant && f.client.IsValid() && slices.ContainsFunc(c.relics(report, f.client), f.began.After) {
+func (c checker) excuseReuse(f finding) excuse {
+	relevant := f.mishap == lostSYN || f.mishap == learntLate || f.mishap == neverLearnt || f.waited && c.released != 0
+	if relevant && c.hasRelic(f.client, f.began) {
 		return excuseReusedPort
 	}
 	return unexcused

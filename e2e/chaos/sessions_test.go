@@ -45,7 +45,8 @@ func (c checker) excuseEnd(s workload.Session) excuse {
 		return excuseTwinTooLate
 	case len(c.of(powerCut).among(masters&^only(owner)).startingIn(period{s.OpenedAt, s.BrokeAt})) > 0:
 		return excuseHolderDied
-	case s.Failure == workload.Reset || s.Failure == workload.Closed:
+	// A relic on the new holder hides its reset.
+	case s.Failure == workload.Reset || s.Failure == workload.Closed || c.throughHolder() && c.hasRelic(s.Local, s.OpenedAt):
 		return c.excuseBreak(masters, s.OpenedAt, period{lastSeenToWork(s), s.BrokeAt})
 	default:
 		return unexcused
@@ -75,7 +76,13 @@ func lastSeenToWork(s workload.Session) time.Time {
 func (c checker) checkNotice(s workload.Session, cut incident) finding {
 	deadline, why := c.resetDeadline(s, cut)
 	found := finding{mishap: learntLate, excuse: why, at: cut.onset.to.Add(resetTime), connection: s}
+	// One whose request got through has nothing to repeat.
+	wait, waited := lastWait(s)
+	sends := !waited || wait.from.After(cut.onset.to)
 	switch {
+	// Whatever came between, its own packets must have drawn a reset by the end of the run.
+	case s.Failure == workload.Timeout && sends:
+		found.mishap, found.excuse = neverLearnt, unexcused
 	case why == unexcused && s.BrokeAt.Before(deadline):
 		found.mishap, found.excuse = learnt, excuseInTime
 	case s.BrokeAt.Before(found.at) && why != unexcused:
