@@ -90,12 +90,17 @@ var liveTable = report.Table{
 
 var balancers = []report.Contender{xdplb, xdplbTunnel, xdplbNAT, nftables, haproxy}
 
+func ofTheTunnel(target report.Target) report.Target {
+	target.Text += " through the tunnel"
+	return target
+}
+
 var trafficTable = report.Table{
 	Heading:    "share of a direct connection",
 	Contenders: balancers,
 	Rows: []report.Row{
 		row(bulkShare, report.AtLeast(xdplb, 0.95)),
-		row(uploadShare, report.AtLeast(xdplbTunnel, 0.85)),
+		row(uploadShare, ofTheTunnel(report.AtLeast(xdplbTunnel, 0.85))),
 		row(requestShare, report.AtLeast(xdplb, 0.85)),
 		row(connectionShare, report.AtLeast(xdplb, 0.95)),
 	},

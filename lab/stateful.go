@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/google/nftables"
@@ -36,16 +35,9 @@ func (n *NIC) TrackConnections() (*Filter, error) {
 	return f, nil
 }
 
-// TrackConnectionsLiberally is TrackConnections with no test of sequence numbers, as in Open vSwitch. That goes for all
-// ports of the switch.
-func (n *NIC) TrackConnectionsLiberally() (*Filter, error) {
-	f, err := n.TrackConnections()
-	if err != nil {
-		return nil, err
-	}
-	return f, n.config.Switch.net.do(func() error {
-		return os.WriteFile("/proc/sys/net/netfilter/nf_conntrack_tcp_be_liberal", []byte("1"), 0)
-	})
+// SetFilterSysctl sets a sysctl where the filters of all the switch's ports run, as on a hypervisor.
+func (n *NIC) SetFilterSysctl(name, value string) error {
+	return n.config.Switch.net.do(sysctls{name: value}.apply)
 }
 
 // The functions below run in the switch's namespace.

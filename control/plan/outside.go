@@ -37,7 +37,7 @@ type outsideView struct {
 	origin
 	backend *ownBackend
 	service *ServiceReport
-	// others are the members that have an agent.
+	// others are the members that have an agent. A few lost echoes must not put a faulty backend back in.
 	others []*peer
 	// translator is the holder, if it sends this node's connections by NAT. It is then the only client.
 	translator *peer
@@ -52,7 +52,7 @@ func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
 	view := outsideView{origin: v.origin}
 	var translator *peer
 	for _, p := range v.peers.all {
-		if p.current {
+		if p.current || p.hasJustMissedEchoes(at.now) {
 			view.others = append(view.others, p)
 		}
 		if p.holdsWithAgent() && !v.election.claim.Held && p.paths.way.path() == PathNAT {

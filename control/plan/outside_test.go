@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/xdplb/xdplb/control/config"
 	"github.com/xdplb/xdplb/loader/table"
@@ -29,6 +30,8 @@ type judged struct {
 	translates        bool
 	unready, noClient bool
 	unconfirmed       bool
+	// silent is for how long it has answered no echo.
+	silent time.Duration
 
 	report VIPReport
 	plan   Plan
@@ -69,6 +72,10 @@ func exchange(members []*judged) {
 				continue
 			}
 			p := &peer{vip: &other.report, verdict: verdict{reach: reachLive, current: true}}
+			if other.silent > 0 {
+				p.verdict = verdict{reach: reachSuspect}
+				p.record = &record{report: &Report{Revision: 1}, agentAnswers: true, agentSeen: at.now.Add(-other.silent)}
+			}
 			p.paths.way = direct{}
 			if other.translates {
 				p.paths.way = nat{}
@@ -127,27 +134,29 @@ func TestOnlyABackendThatDoesWorseIsTakenOut(t *testing.T) {
 		members []*judged
 		out     []int
 	}{
-		"alone":                        {[]*judged{with(shutToMembers)}, nil},
-		"one of three":                 {[]*judged{with(), with(shutToMembers), with()}, []int{1}},
-		"two of three":                 {[]*judged{with(shutToNear), with(noWayToFar), with()}, []int{0, 1}},
-		"a shared fault":               {[]*judged{with(shutToNear), with(shutToNear)}, nil},
-		"each with another fault":      {[]*judged{with(shutToNear), with(noWayToFar)}, nil},
-		"more than the shared fault":   {[]*judged{with(shutToMembers, shutToNear), with(shutToMembers)}, []int{0}},
-		"the other is not Ready":       {[]*judged{with(shutToMembers), {unready: true}}, nil},
-		"clients that the other has":   {[]*judged{with(unproven), with()}, []int{0}},
-		"clients that it has had":      {[]*judged{with(noWayToFar), {noClient: true}}, []int{0}},
-		"clients that nobody has had":  {[]*judged{with(unproven), {noClient: true}}, nil},
-		"another route that works":     {[]*judged{with(wrongWayToFar), with()}, []int{0}},
-		"another route, never used":    {[]*judged{with(wrongWayToFar), {noClient: true}}, nil},
-		"the same route":               {[]*judged{with(sameRoute), with()}, nil},
-		"both routes in doubt":         {[]*judged{with(wrongWayToFar), with(wrongWayToFar)}, nil},
-		"release admits a dial":        {[]*judged{with(shutToMembers), {untested: true}}, []int{0}},
-		"release admits no dial":       {[]*judged{with(shutToMembers), {untested: true, faults: []Fault{shutToMembers}}}, nil},
-		"release, while clients pass":  {[]*judged{with(servesOthers), {untested: true}}, nil},
-		"release may ban a client too": {[]*judged{with(shutToNear), {untested: true}}, nil},
-		"NAT, shut to the holder":      {[]*judged{{translates: true}, with(shutToMembers)}, []int{1}},
-		"NAT hides the clients":        {[]*judged{{translates: true}, with(noWayToFar)}, nil},
-		"NAT, the holder's own fault":  {[]*judged{{translates: true, faults: []Fault{shutToNear}}, with(shutToNear)}, []int{0}},
+		"the better misses some echoes": {[]*judged{with(shutToMembers), {silent: exchangeTime / 2}}, []int{0}},
+		"the better has gone silent":    {[]*judged{with(shutToMembers), {silent: exchangeTime}}, nil},
+		"alone":                         {[]*judged{with(shutToMembers)}, nil},
+		"one of three":                  {[]*judged{with(), with(shutToMembers), with()}, []int{1}},
+		"two of three":                  {[]*judged{with(shutToNear), with(noWayToFar), with()}, []int{0, 1}},
+		"a shared fault":                {[]*judged{with(shutToNear), with(shutToNear)}, nil},
+		"each with another fault":       {[]*judged{with(shutToNear), with(noWayToFar)}, nil},
+		"more than the shared fault":    {[]*judged{with(shutToMembers, shutToNear), with(shutToMembers)}, []int{0}},
+		"the other is not Ready":        {[]*judged{with(shutToMembers), {unready: true}}, nil},
+		"clients that the other has":    {[]*judged{with(unproven), with()}, []int{0}},
+		"clients that it has had":       {[]*judged{with(noWayToFar), {noClient: true}}, []int{0}},
+		"clients that nobody has had":   {[]*judged{with(unproven), {noClient: true}}, nil},
+		"another route that works":      {[]*judged{with(wrongWayToFar), with()}, []int{0}},
+		"another route, never used":     {[]*judged{with(wrongWayToFar), {noClient: true}}, nil},
+		"the same route":                {[]*judged{with(sameRoute), with()}, nil},
+		"both routes in doubt":          {[]*judged{with(wrongWayToFar), with(wrongWayToFar)}, nil},
+		"release admits a dial":         {[]*judged{with(shutToMembers), {untested: true}}, []int{0}},
+		"release admits no dial":        {[]*judged{with(shutToMembers), {untested: true, faults: []Fault{shutToMembers}}}, nil},
+		"release, while clients pass":   {[]*judged{with(servesOthers), {untested: true}}, nil},
+		"release may ban a client too":  {[]*judged{with(shutToNear), {untested: true}}, nil},
+		"NAT, shut to the holder":       {[]*judged{{translates: true}, with(shutToMembers)}, []int{1}},
+		"NAT hides the clients":         {[]*judged{{translates: true}, with(noWayToFar)}, nil},
+		"NAT, the holder's own fault":   {[]*judged{{translates: true, faults: []Fault{shutToNear}}, with(shutToNear)}, []int{0}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if out := settle(t, tt.members...); !slices.Equal(out, tt.out) {

@@ -97,6 +97,11 @@ func (p *peer) isUnreported() bool {
 	return p.isLive() && !p.current && p.record.agentAnswers && p.behind
 }
 
+// hasJustMissedEchoes reports whether it was current a moment ago, and is Suspect.
+func (p *peer) hasJustMissedEchoes(now time.Time) bool {
+	return p.isSuspect() && p.record.hasAgent(now) && now.Sub(p.record.agentSeen) < exchangeTime
+}
+
 // isNeighbour reports whether its MAC is known to be on this node's segment. One from an adopted table may be a router's.
 func (p *peer) isNeighbour() bool { return !p.paths.routed() && p.record.report.Revision > 0 }
 

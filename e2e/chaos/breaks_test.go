@@ -9,10 +9,7 @@ import (
 
 // excuseBreak covers the reset of a connection whose masters live. unsure is the time since it was last seen to work.
 func (c checker) excuseBreak(masters group, opened time.Time, unsure period) excuse {
-	end := around(unsure.to, slack, 0)
-	if c.throughHolder() {
-		end = unsure.reachingBack(slack) // Idle clients may not be told.
-	}
+	end := unsure.reachingBack(slack)
 	for _, master := range masters.members() {
 		if c.client == onWorker && c.workerTookForDead(master, end) {
 			return excuseOwnerGone
@@ -27,11 +24,13 @@ func (c checker) excuseBreak(masters group, opened time.Time, unsure period) exc
 	contested := unsure.reachingBack(healingTime + slack)
 	switch {
 	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(end)) > 0 &&
-		c.entered(end)&^masters != 0:
+		(c.moved(end) || c.entered(end)&masters == 0):
 		return excuseVIPLeft
 	case c.throughHolder() && len(rivalries.during(around(opened, healingTime, 0))) > 0 && len(rivalries.during(contested)) > 0:
 		return excuseTwoHolders
 	case c.throughHolder() && slices.ContainsFunc(slices.Concat(rivalries, c.of(delayedControl)).during(contested), c.caughtAnAgentAway):
+		return excuseUnfairContest
+	case c.throughHolder() && slices.ContainsFunc(c.causing(unattended).during(end), c.couldNotReclaim):
 		return excuseUnfairContest
 	case c.unintroduced(period{opened, unsure.to}):
 		return excuseUnintroduced
@@ -62,6 +61,13 @@ func (c checker) showsBy(t time.Time) func(incident) bool {
 func (c checker) caughtAnAgentAway(rivalry incident) bool {
 	c.history = c.causing(unattended, powerCut)
 	return slices.ContainsFunc(c.agents.members(), func(m member) bool { return slices.ContainsFunc(c.absences(m), rivalry.span().overlaps) })
+}
+
+// couldNotReclaim reports whether an agent was changing its attach mode after a contest, and so left without announcing.
+func (c checker) couldNotReclaim(absence incident) bool {
+	return slices.ContainsFunc(c.of(reload).at(absence.victim).startingIn(around(absence.onset.from, longestFault, 0)), func(change incident) bool {
+		return len(c.rivalries().endingIn(period{change.onset.from, absence.onset.from})) > 0
+	})
 }
 
 // unintroduced reports whether, in the period, a member had booted and found no other agent to meet.

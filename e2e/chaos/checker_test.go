@@ -102,7 +102,9 @@ func (c checker) check(reports reports) (findings []finding) {
 		}
 	}
 	slices.SortFunc(findings, func(a, b finding) int { return a.at.Compare(b.at) })
-	c.excuseCollisions(findings, reports)
+	if c.translates() {
+		c.excuseCollisions(findings, reports)
+	}
 	return findings
 }
 
@@ -120,17 +122,18 @@ func (c checker) checkAttempt(a workload.Attempt) []finding {
 	case a.RetransmittedSYN && a.Duration >= firstRetransmission:
 		return []finding{{mishap: lostSYN, excuse: c.excuseLostSYN(a), at: a.Start, connection: a}}
 	case a.Duration >= workload.StallTime:
-		return []finding{c.checkStall(a, c.mastersOf(a.Path), a.Start, workload.Stall{From: a.Start, To: a.Start.Add(a.Duration)})}
+		return []finding{c.checkStall(a, c.mastersOf(a.Path), a.Start, workload.Stall{From: a.Start, To: a.Start.Add(a.Duration)}, 0)}
 	default:
 		return nil
 	}
 }
 
-func (c checker) checkStall(connection fmt.Stringer, masters group, opened time.Time, stall workload.Stall) finding {
+// checkStall is also given how long the wait before this one took, if that has just ended.
+func (c checker) checkStall(connection fmt.Stringer, masters group, opened time.Time, stall workload.Stall, slowest time.Duration) finding {
 	// TCP doubles its waits, so the last packet that was lost left at about half time.
 	lastLoss := period{stall.From.Add(stall.To.Sub(stall.From) / 3), stall.To}
 	// Loss spoils its idea of the round trip: a second there makes one wait three.
-	if stall.To.Sub(stall.From) < 3*firstRetransmission+slack && len(c.causing(lossy).during(around(stall.From, 0, 0))) > 0 {
+	if stall.To.Sub(stall.From) < 3*max(slowest, firstRetransmission)+slack && len(c.causing(lossy).during(around(stall.From, 0, 0))) > 0 {
 		lastLoss.from = stall.From
 	}
 	found := finding{mishap: stalled, waited: true, excuse: excuseOwnerAway, at: lastLoss.from, connection: connection}

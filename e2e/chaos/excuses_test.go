@@ -56,7 +56,6 @@ const (
 	excuseOwnerAway      excuse = "its master was cut off"
 	excuseOwnerGone      excuse = "its master was silent for goneAfter"
 	excuseReusedPort     excuse = "an earlier connection from its port had ended unknown to its master"
-	excuseFilterState    excuse = "a port filter had lost track of an earlier connection from its port"
 	excuseNATPort        excuse = "a backend may have had a socket left on its NAT port"
 	excuseInTime         excuse = "by its deadline"
 	excuseTwoHolders     excuse = "it was opened while two holders competed"

@@ -15,12 +15,3 @@ func (c checker) repliesWentAstray(masters group, p period) bool {
 func (c checker) holderKnewNoPaths(p period) bool {
 	return c.network == trackedSegment && c.of(powerCut).endingIn(p.reachingBack(joinTime)).victims()&c.entered(p) != 0
 }
-
-// metAFiltersEntry reports whether the mishap may be a SYN's that a filter took for an earlier connection's. A dial that
-// times out has no known port.
-func metAFiltersEntry(f finding) bool {
-	return f.mishap == lostSYN || f.mishap == failedNew && f.waited && !f.client.IsValid()
-}
-
-// filterEntryOdds is for how many connections the checker allows one such SYN.
-const filterEntryOdds = 1000

@@ -26,7 +26,8 @@ func (c checker) checkFlow(flow workload.Flow) (findings []finding) {
 			if found.excuse == unexcused && len(c.of(frozenMachine).at(memberNamed(d.Backend)).endingIn(around(d.SentAt, *lateness, 0))) > 0 {
 				found.excuse = excuseOldTable
 			}
-			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && c.mayPreferAnew(memberNamed(d.Backend), period{last.SentAt, d.SentAt}) {
+			// The order in which backends are asked changes with the state of any.
+			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && len(c.during(period{last.SentAt.Add(-healingTime), d.SentAt})) > 0 {
 				found.excuse = excuseReturned
 			}
 		}
@@ -63,10 +64,4 @@ func (c checker) excuseMove(from member, between period) excuse {
 	default:
 		return unexcused
 	}
-}
-
-// mayPreferAnew reports whether the backend has just recovered, or another has come or gone.
-func (c checker) mayPreferAnew(backend member, between period) bool {
-	c.history = c.during(between.reachingBack(healingTime))
-	return len(c.at(backend))+len(c.causing(silent|notServing|obstructed|parted|lossy|misheard, drain)) > 0
 }

@@ -106,7 +106,12 @@ func (l layout) clientsHost() group {
 }
 
 // atOnce leaves an agent that no fault has singled out.
-func (l layout) atOnce() int { return min(len(l.agents.members())-1, 4) }
+func (l layout) atOnce() int {
+	if l.network == trackedSegment {
+		return 1 // docs/limits.md has what faults together cost there.
+	}
+	return min(len(l.agents.members())-1, 4)
+}
 
 // suffers reports whether a member has what the fault strikes.
 func (l layout) suffers(f fault) bool {

@@ -119,6 +119,9 @@ func (c checker) excuseWait(masters group, p period) excuse {
 		masters = c.everyone() // A second holder draws the packets away.
 	}
 	holders := c.entered(p.reachingBack(healingTime))
+	if c.network == trackedSegment {
+		masters |= holders
+	}
 	isBetween := func(split incident) bool { return split.separates(holders, masters) }
 	switch {
 	// Once back, it has to find its neighbours.

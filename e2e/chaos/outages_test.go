@@ -81,7 +81,10 @@ func (c checker) hindrances(i incident) []period {
 		return slices.Concat(c.absences(i.victim), c.jointAbsences(c.agents&^only(i.victim)),
 			c.causing(parted|lossy|unreported).stretches(0), c.latencies(i))
 	}
-	all := c.causing(parted | lossy).stretches(0)
+	all := c.causing(silent | parted | lossy).stretches(0)
+	for i := range all {
+		all[i].to = all[i].to.Add(returnTime) // A test that fails so soon after does not count.
+	}
 	for _, m := range c.agents.members() {
 		all = append(all, c.absences(m)...)
 	}

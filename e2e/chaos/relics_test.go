@@ -50,27 +50,17 @@ func (c checker) expectedCollisions(report workload.Report) (expected float64) {
 	return expected
 }
 
-// excuseCollisions covers as many SYNs as chance allows, where nothing says which met what was left of an earlier connection.
+// excuseCollisions covers as many lost SYNs as chance allows. NAT picks ports at random, so nothing says which met a socket.
 func (c checker) excuseCollisions(findings []finding, reports reports) {
-	var attempts int
 	var expected float64
 	for _, report := range reports {
-		attempts += len(report.Attempts)
-		if c.translates() {
-			expected += c.expectedCollisions(report.Report)
-		}
+		expected += c.expectedCollisions(report.Report)
 	}
-	excuseFirst(mostByChance(expected), findings, excuseNATPort, func(f finding) bool { return f.mishap == lostSYN })
-	if c.network == trackedSegment {
-		excuseFirst(attempts/filterEntryOdds, findings, excuseFilterState, metAFiltersEntry)
-	}
-}
-
-func excuseFirst(count int, findings []finding, why excuse, fits func(finding) bool) {
+	allowance := mostByChance(expected)
 	for i, f := range findings {
-		if count > 0 && f.excuse == unexcused && fits(f) {
-			findings[i].excuse = why
-			count--
+		if allowance > 0 && f.mishap == lostSYN && f.excuse == unexcused {
+			findings[i].excuse = excuseNATPort
+			allowance--
 		}
 	}
 }

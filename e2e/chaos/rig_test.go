@@ -101,11 +101,16 @@ func (r *rig) filterPort(nic *lab.NIC) {
 	if r.layout.network != trackedSegment {
 		return
 	}
-	_, err := nic.TrackConnectionsLiberally()
+	_, err := nic.TrackConnections()
 	if errors.Is(err, lab.ErrNoBridgeNetfilter) {
 		r.t.Skip(err)
 	}
-	labtest.Check(r.t, err)
+	labtest.Check(r.t, errors.Join(err,
+		// As in Open vSwitch. docs/limits.md says what happens without these two.
+		nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_be_liberal", "1"),
+		// The client's ports come round within a minute.
+		nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_timeout_established", "5"),
+	))
 }
 
 // start runs what the member has.

@@ -9,8 +9,12 @@ import (
 
 func (c checker) checkSession(s workload.Session) (findings []finding) {
 	masters := c.mastersOf(s.Path)
-	for _, stall := range s.Stalls {
-		findings = append(findings, c.checkStall(s, masters, s.OpenedAt, stall))
+	for i, stall := range s.Stalls {
+		var slowest time.Duration
+		if i > 0 && stall.From.Sub(s.Stalls[i-1].To) < slack {
+			slowest = s.Stalls[i-1].To.Sub(s.Stalls[i-1].From)
+		}
+		findings = append(findings, c.checkStall(s, masters, s.OpenedAt, stall, slowest))
 	}
 	if s.OK() {
 		return findings
@@ -47,7 +51,7 @@ func (c checker) excuseEnd(s workload.Session) excuse {
 		return excuseHolderDied
 	// A relic on the new holder hides its reset.
 	case s.Failure == workload.Reset || s.Failure == workload.Closed || c.throughHolder() && c.hasRelic(s.Local, s.OpenedAt):
-		return c.excuseBreak(masters, s.OpenedAt, period{lastSeenToWork(s), s.BrokeAt})
+		return c.excuseBreak(masters, s.OpenedAt, period{c.lastSeenToWork(s), s.BrokeAt})
 	default:
 		return unexcused
 	}
@@ -62,14 +66,17 @@ func lastWait(s workload.Session) (wait period, waited bool) {
 }
 
 // lastSeenToWork is a time at which a session that broke was surely whole.
-func lastSeenToWork(s workload.Session) time.Time {
-	if !s.Busy {
-		return s.OpenedAt
-	}
-	if wait, waited := lastWait(s); waited {
+func (c checker) lastSeenToWork(s workload.Session) time.Time {
+	switch wait, waited := lastWait(s); {
+	case waited:
 		return wait.from.Add(-traffic.PingInterval)
+	case !c.throughHolder():
+		return s.BrokeAt
+	case s.Busy:
+		return later(s.OpenedAt, s.BrokeAt.Add(-workload.StallTime))
+	default:
+		return s.OpenedAt // Idle clients may not be told.
 	}
-	return later(s.OpenedAt, s.BrokeAt.Add(-workload.StallTime))
 }
 
 // checkNotice judges how soon a client learnt of its master's power cut.
