@@ -87,6 +87,8 @@ func (c checker) excuseByTwoFaults(p, recently period) excuse {
 	// The tunnel has the echoes' port.
 	case len(astray) > 0 && len(c.of(pathChange).during(p.reachingBack(pathTime))) > 0:
 		return excuseChance
+	case c.network == racks && c.mostDiedBeforeBFD(p):
+		return excuseSessions
 	case c.holderKnewNoPaths(p):
 		return excuseRepliesAstray
 	case c.leftWithoutChoice(p):
@@ -96,6 +98,14 @@ func (c checker) excuseByTwoFaults(p, recently period) excuse {
 	default:
 		return unexcused
 	}
+}
+
+// mostDiedBeforeBFD reports whether the others were too few to outbid a member that died just after its session was broken.
+func (c checker) mostDiedBeforeBFD(p period) bool {
+	dead := c.causing(silent).during(p)
+	return 2*len(dead.victims().members()) > len(c.agents.members()) && slices.ContainsFunc(dead, func(death incident) bool {
+		return len(slices.Concat(c.causing(lossy), c.causing(absent).at(death.victim)).endingIn(around(death.onset.from, 2*healingTime, 0))) > 0
+	})
 }
 
 // leftWithoutChoice reports whether some member had no Ready backend in reach, and so had to try one that is hard to reach.

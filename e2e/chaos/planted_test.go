@@ -49,12 +49,13 @@ func (r *rig) suffer(faults []fault) history {
 	return happened
 }
 
-func (r *rig) expectObjection(happened history) {
+// expectObjection wants several of one kind, so that a stray mishap does not do.
+func (r *rig) expectObjection(to mishap, happened history) {
 	r.t.Helper()
 	verdict := r.judge(happened)
 	r.t.Log("\n" + verdict.summary())
-	if len(verdict.objections()) == 0 {
-		r.t.Error("the checker has no objection")
+	if found := slices.DeleteFunc(verdict.objections(), func(f finding) bool { return f.mishap != to }); len(found) < 3 {
+		r.t.Errorf("the checker has only %d objections of the kind %q", len(found), to)
 	}
 }
 
@@ -71,7 +72,7 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 		t.Run(name+"/planted", func(t *testing.T) {
 			t.Parallel()
 			r := startCalmRig(t, c.layout.with(func(l *layout) { l.build = planted(t, name) }))
-			r.expectObjection(r.suffer(c.faults(r)))
+			r.expectObjection(broke, r.suffer(c.faults(r)))
 		})
 		t.Run(name+"/sound", func(t *testing.T) {
 			t.Parallel()
@@ -93,8 +94,12 @@ func TestLedgerCatchesAPlantedLeak(t *testing.T) {
 // It goes on sending clients to a master whose firewall drops them.
 func TestCheckerCatchesTheLastRelease(t *testing.T) {
 	t.Parallel()
+	faults := []fault{{kind: firewall, victim: 1, length: longestFault}}
 	r := startCalmRig(t, masters("three", 3).with(func(l *layout) { l.build, l.released = lastrelease.Binary(t), l.agents }))
-	r.expectObjection(r.suffer([]fault{{kind: firewall, victim: 1, length: longestFault}}))
+	r.expectObjection(lostSYN, r.suffer(faults))
+
+	sound := startCalmRig(t, masters("three", 3))
+	sound.expectExcused(sound.judge(sound.suffer(faults)))
 }
 
 // A walk that ends at its first miss can't find an owner that is no longer the first choice.
@@ -109,5 +114,5 @@ func TestCheckerCatchesABrokenWalk(t *testing.T) {
 	))(t)
 	happened := r.suffer(r.displacement())
 	labtest.Check(t, lostMisses.Remove())
-	r.expectObjection(happened)
+	r.expectObjection(broke, happened)
 }

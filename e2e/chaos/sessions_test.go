@@ -11,7 +11,7 @@ func (c checker) checkSession(s workload.Session) (findings []finding) {
 	masters := c.mastersOf(s.Path)
 	for i, stall := range s.Stalls {
 		var slowest time.Duration
-		if i > 0 && stall.From.Sub(s.Stalls[i-1].To) < slack {
+		if i > 0 && stall.From.Sub(s.Stalls[i-1].To) < healingTime {
 			slowest = s.Stalls[i-1].To.Sub(s.Stalls[i-1].From)
 		}
 		findings = append(findings, c.checkStall(s, masters, s.OpenedAt, stall, slowest))
