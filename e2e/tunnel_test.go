@@ -141,6 +141,22 @@ func TestBehindPortFiltersConnectionsSurviveTheHoldersDeath(t *testing.T) {
 	}
 }
 
+func TestTheVIPLeavesAHolderThatHasNoRouteForTheRepliesItCarries(t *testing.T) {
+	t.Parallel()
+	d := newDeployment(t, dualStackConfig(config.AttachNative))
+	holder, others, service := d.addPreferredHolder(), d.addNodes(2), apiOn(fleet.VIP6)
+	d.filterPorts(securityGroup, d.Nodes...)
+	d.launch(d.Nodes...)
+	d.awaitHolder(fleet.VIP6, holder, others...)
+	d.awaitRoute(holder, service, bothWays, others...)
+	s := d.streamFrom(d.Client, service)
+	d.awaitSpread(d.Nodes, s)
+
+	labtest.Check(t, holder.RunScript(t.Context(), "ip route add blackhole "+d.Client.AddrLike(fleet.VIP6).String()))
+	d.awaitHolder(fleet.VIP6, others[0], holder, others[1])
+	d.awaitSpread(others, s)
+}
+
 func TestAChangeOfPathBreaksNoConnection(t *testing.T) {
 	t.Parallel()
 	d := newDeployment(t, nativeConfig)

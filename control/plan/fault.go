@@ -112,6 +112,8 @@ func (f Fault) lacksRoute() bool {
 	return f.Obstacle == ObstacleNoRoute || f.Obstacle == ObstacleDeadGateway
 }
 
+func (f Fault) isOutForItsRoute() bool { return f.TakenOut && f.lacksRoute() }
+
 func (r *VIPReport) faults(port table.PortID) (faults []Fault) {
 	for _, fault := range r.Faults {
 		if fault.portID() == port {

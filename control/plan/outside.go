@@ -79,7 +79,7 @@ func (v *vip) judgeFromOutside(at *moment, report *VIPReport, plan *Plan) {
 // extendRouteFaultsToUDP makes up for a datagram's test, which has no way back. A guess is not enough, since UDP flows
 // leave a backend that steps aside.
 func (r *VIPReport) extendRouteFaultsToUDP(others []*peer) {
-	found := slices.IndexFunc(r.Faults, func(f Fault) bool { return f.TakenOut && f.lacksRoute() })
+	found := slices.IndexFunc(r.Faults, Fault.isOutForItsRoute)
 	if found < 0 {
 		return
 	}

@@ -71,8 +71,11 @@ func (s *standing) defersToLeftover(now time.Time, allowed policy) bool {
 // mayHideHolder is the same question for an active node, which can only hold back its claim.
 func (ps *peers) mayHideHolder(now time.Time) bool {
 	isUnknown := func(p *peer) bool { return p.hidesClaim(now) }
-	// Any other has yielded to a known claim, or will.
-	return ps.any(isUnknown) && !ps.any(func(p *peer) bool { return p.isLive() && p.vip.Claim.Held && !isUnknown(p) })
+	// Any other has yielded to a known claim. Only one with an agent can succeed a holder that has just fallen silent.
+	maySucceed := ps.any((*peer).isUnreported)
+	return ps.any(isUnknown) && !ps.any(func(p *peer) bool {
+		return p.vip.Claim.Held && !isUnknown(p) && (p.isLive() || p.isSuspect() && !maySucceed)
+	})
 }
 
 // mayAnswerFor is true until a survey finds no member on the VIP. One that has died since it answered may have a successor.

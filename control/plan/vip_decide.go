@@ -96,7 +96,8 @@ func (v *vip) describe(at *moment, priority config.Priority, plan *Plan) VIPRepo
 	report.Services = v.own.describe(at, v.origin, absence)
 	v.judgeFromOutside(at, &report, plan)
 	report.Fitness = v.policy().fitness(at.Drained, report.Services)
-	if v.assertions.givesUp(at.now, v.config.Notify) {
+	losesReplies := slices.ContainsFunc(report.Faults, Fault.isOutForItsRoute) && len(v.peers.carried()) > 0
+	if v.assertions.givesUp(at.now, v.config.Notify) || losesReplies {
 		report.Fitness--
 	}
 	return report

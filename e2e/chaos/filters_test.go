@@ -11,7 +11,7 @@ func (c checker) repliesWentAstray(masters group, p period) bool {
 	})
 }
 
-// holderKnewNoPaths reports whether a member took the VIP as soon as it had booted.
-func (c checker) holderKnewNoPaths(p period) bool {
-	return c.network == trackedSegment && c.of(powerCut).endingIn(p.reachingBack(joinTime)).victims()&c.entered(p) != 0
+// repliesWereTurning reports whether the VIP has just moved.
+func (c checker) repliesWereTurning(p period) bool {
+	return c.network == trackedSegment && c.moved(p.reachingBack(pathTime))
 }

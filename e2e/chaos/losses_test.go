@@ -89,7 +89,7 @@ func (c checker) excuseByTwoFaults(p, recently period) excuse {
 		return excuseChance
 	case c.network == racks && c.mostDiedBeforeBFD(p):
 		return excuseSessions
-	case c.holderKnewNoPaths(p):
+	case c.repliesWereTurning(p):
 		return excuseRepliesAstray
 	case c.leftWithoutChoice(p):
 		return excuseNobody

@@ -61,7 +61,8 @@ func (c checker) afterLeases(outage period, allowed time.Duration) time.Time {
 // afterEchoes puts the end off where the members' echoes were not as usual before the fault.
 func (c checker) afterEchoes(i incident, end time.Time) time.Time {
 	// Those who had lost it already notice no change, and so do not announce.
-	if i.causes(silent) && slices.ContainsFunc(c.of(partition).during(i.onset), func(split incident) bool { return split.parts(only(i.victim)) }) {
+	isParted := func(split incident) bool { return split.parts(only(i.victim)) }
+	if i.causes(silent) && c.entered(i.onset).has(i.victim) && slices.ContainsFunc(c.of(partition).during(i.onset.reachingBack(healingTime)), isParted) {
 		end = later(end, i.repair.to)
 	}
 	// A member that misses reports asks who answers for the VIP, in case another has taken it.

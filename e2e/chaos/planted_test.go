@@ -64,15 +64,16 @@ func TestCheckerCatchesPlantedFaults(t *testing.T) {
 	for name, c := range map[string]struct {
 		layout layout
 		faults func(*rig) []fault
+		harm   mishap
 	}{
-		"evidence": {masters("three", 3), (*rig).closedOwnPorts},
-		"tunnel":   {segment.with(func(l *layout) { l.network = filteredSegment }), (*rig).displacement},
-		"hints":    {segment, (*rig).displacement},
+		"evidence": {masters("three", 3), (*rig).closedOwnPorts, stalled},
+		"tunnel":   {segment.with(func(l *layout) { l.network = filteredSegment }), (*rig).displacement, broke},
+		"hints":    {segment, (*rig).displacement, stalled},
 	} {
 		t.Run(name+"/planted", func(t *testing.T) {
 			t.Parallel()
 			r := startCalmRig(t, c.layout.with(func(l *layout) { l.build = planted(t, name) }))
-			r.expectObjection(broke, r.suffer(c.faults(r)))
+			r.expectObjection(c.harm, r.suffer(c.faults(r)))
 		})
 		t.Run(name+"/sound", func(t *testing.T) {
 			t.Parallel()
@@ -114,5 +115,5 @@ func TestCheckerCatchesABrokenWalk(t *testing.T) {
 	))(t)
 	happened := r.suffer(r.displacement())
 	labtest.Check(t, lostMisses.Remove())
-	r.expectObjection(broke, happened)
+	r.expectObjection(stalled, happened)
 }

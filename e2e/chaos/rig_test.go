@@ -105,12 +105,12 @@ func (r *rig) filterPort(nic *lab.NIC) {
 	if errors.Is(err, lab.ErrNoBridgeNetfilter) {
 		r.t.Skip(err)
 	}
-	labtest.Check(r.t, errors.Join(err,
-		// As in Open vSwitch. docs/limits.md says what happens without these two.
-		nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_be_liberal", "1"),
-		// The client's ports come round within a minute.
-		nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_timeout_established", "5"),
-	))
+	// It is liberal, as in Open vSwitch, and forgets a connection before the client's ports come round. docs/limits.md
+	// says what happens otherwise.
+	labtest.Check(r.t, errors.Join(err, nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_be_liberal", "1")))
+	for _, state := range []string{"syn_sent", "syn_recv", "established", "fin_wait", "close_wait", "last_ack", "time_wait"} {
+		labtest.Check(r.t, nic.SetFilterSysctl("net.netfilter.nf_conntrack_tcp_timeout_"+state, "5"))
+	}
 }
 
 // start runs what the member has.
