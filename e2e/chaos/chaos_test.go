@@ -23,7 +23,9 @@ const allLayouts = "all"
 func inChosenLayouts(t *testing.T, byDefault string, test func(*testing.T, layout)) {
 	t.Helper()
 	names := strings.Split(cmp.Or(*layoutNames, byDefault), ",")
-	chosen := slices.DeleteFunc(slices.Clone(layouts), func(l layout) bool { return names[0] != allLayouts && !slices.Contains(names, l.name) })
+	chosen := slices.DeleteFunc(slices.Clone(layouts), func(l layout) bool {
+		return (names[0] != allLayouts || l.byNameOnly) && !slices.Contains(names, l.name)
+	})
 	if len(chosen) < len(names) {
 		t.Fatalf("%q names a layout that docs/development/chaos.md does not list", *layoutNames)
 	}

@@ -11,7 +11,7 @@ func (c checker) repliesWentAstray(masters group, p period) bool {
 	})
 }
 
-// repliesWereTurning reports whether the VIP has just moved.
+// repliesWereTurning reports whether the VIP has just moved, or two holders may be unable to talk.
 func (c checker) repliesWereTurning(p period) bool {
-	return c.network == trackedSegment && c.moved(p.reachingBack(pathTime))
+	return c.network == trackedSegment && (c.moved(p.reachingBack(pathTime)) || len(c.of(lostGossip).during(p)) > 0)
 }

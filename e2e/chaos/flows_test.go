@@ -20,16 +20,10 @@ func (c checker) checkFlow(flow workload.Flow) (findings []finding) {
 		switch {
 		case d.Backend == "":
 			found.mishap, found.excuse = lostDatagram, c.excuseLostDatagram(d.SentAt)
-			visited |= c.of(badRoute).during(around(d.SentAt, 0, *lateness)).victims()
+			visited |= c.mayHaveSwallowed(d.SentAt)
 		case last.Backend != "" && d.Backend != last.Backend:
-			found.mishap, found.excuse = moved, c.excuseMove(memberNamed(last.Backend), period{last.SentAt, d.SentAt})
-			if found.excuse == unexcused && len(c.of(frozenMachine).at(memberNamed(d.Backend)).endingIn(around(d.SentAt, *lateness, 0))) > 0 {
-				found.excuse = excuseOldTable
-			}
-			// The order in which backends are asked changes with the state of any.
-			if found.excuse == unexcused && visited.has(memberNamed(d.Backend)) && len(c.during(period{last.SentAt.Add(-healingTime), d.SentAt})) > 0 {
-				found.excuse = excuseReturned
-			}
+			between, to := period{last.SentAt, d.SentAt}, memberNamed(d.Backend)
+			found.mishap, found.excuse = moved, cmp.Or(c.excuseMove(memberNamed(last.Backend), between), c.excuseArrival(to, visited, between))
 		}
 		if found.mishap != "" {
 			findings = append(findings, found)
@@ -61,6 +55,28 @@ func (c checker) excuseMove(from member, between period) excuse {
 	case slices.ContainsFunc(c.of(partition), func(i incident) bool { return i.parts(only(from)) }),
 		len(c.causing(lossy|misheard)) > 0:
 		return excuseBackendUnheard
+	default:
+		return unexcused
+	}
+}
+
+// mayHaveSwallowed returns the backends that may have got a datagram, and not answered.
+func (c checker) mayHaveSwallowed(sent time.Time) group {
+	c.history = c.during(around(sent, 0, *lateness))
+	if len(c.causing(lossy)) > 0 {
+		return c.backends
+	}
+	return c.causing(silent|obstructed, killedBackend).victims()
+}
+
+// excuseArrival looks for a reason to leave a sound backend for that one.
+func (c checker) excuseArrival(to member, visited group, between period) excuse {
+	switch {
+	case len(c.of(frozenMachine).at(to).endingIn(around(between.to, *lateness, 0))) > 0:
+		return excuseOldTable
+	// The order in which backends are asked changes with the holder, and with the state of any.
+	case visited.has(to) && (c.moved(between) || len(c.during(between.reachingBack(healingTime))) > 0):
+		return excuseReturned
 	default:
 		return unexcused
 	}

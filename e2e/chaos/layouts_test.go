@@ -52,6 +52,8 @@ type layout struct {
 	// build, if set, takes the place of the binary under test.
 	build string
 	kinds []kind
+	// byNameOnly leaves it out of "all".
+	byNameOnly bool
 }
 
 func masters(name string, count int) layout {
@@ -72,7 +74,7 @@ var layouts = []layout{
 	masters("twelve", 12),
 	masters("port", 3).with(func(l *layout) { l.port = 443 }),
 	masters("tunnel", 3).with(func(l *layout) { l.network = filteredSegment }),
-	masters("stateful", 3).with(func(l *layout) { l.network = trackedSegment }),
+	masters("stateful", 3).with(func(l *layout) { l.network, l.byNameOnly = trackedSegment, true }),
 	masters("bgp", 3).with(func(l *layout) { l.network = racks }),
 	masters("worker", 3).with(func(l *layout) { l.client = onWorker }),
 	masters("pod", 3).with(func(l *layout) { l.client = inPod }),

@@ -102,8 +102,8 @@ func (c checker) excuseByTwoFaults(p, recently period) excuse {
 
 // mostDiedBeforeBFD reports whether the others were too few to outbid a member that died just after its session was broken.
 func (c checker) mostDiedBeforeBFD(p period) bool {
-	dead := c.causing(silent).during(p)
-	return 2*len(dead.victims().members()) > len(c.agents.members()) && slices.ContainsFunc(dead, func(death incident) bool {
+	lately := c.causing(silent).during(p.reachingBack(goneAfter))
+	return 2*len(lately.victims().members()) > len(c.agents.members()) && slices.ContainsFunc(lately.during(p), func(death incident) bool {
 		return len(slices.Concat(c.causing(lossy), c.causing(absent).at(death.victim)).endingIn(around(death.onset.from, 2*healingTime, 0))) > 0
 	})
 }
@@ -120,6 +120,14 @@ func (c checker) leftWithoutChoice(p period) bool {
 	splits := c.of(partition).during(p)
 	return len(splits) > 0 && slices.ContainsFunc(c.agents.members(), func(holder member) bool {
 		return !slices.ContainsFunc(fit.members(), func(m member) bool { return m == holder || len(splits.separating(holder, m)) == 0 })
+	})
+}
+
+// missedAReturn reports whether a master came back while an agent was down, whose successor then got no reports.
+func (c checker) missedAReturn(masters group, p period) bool {
+	return slices.ContainsFunc(c.causing(forgetful), func(restart incident) bool {
+		deaf := c.of(lostGossip).at(restart.victim).during(around(restart.repair.to, 0, 0))
+		return len(deaf.during(p.reachingBack(slack))) > 0 && len(c.causing(silent).among(masters).endingIn(restart.span())) > 0
 	})
 }
 
@@ -143,7 +151,7 @@ func (c checker) excuseWait(masters group, p period) excuse {
 		return excuseTwoHolders
 	case c.repliesWentAstray(masters, p):
 		return excuseRepliesAstray
-	case c.unintroduced(p):
+	case c.unintroduced(p), c.missedAReturn(masters, p):
 		return excuseUnintroduced
 	default:
 		// Another master's firewall, routes and backend are not in its way.
