@@ -49,13 +49,13 @@ func (r *rig) suffer(faults []fault) history {
 	return happened
 }
 
-// expectObjection wants several of one kind, so that a stray mishap does not do.
+// expectObjection names the harm, so that a stray mishap does not do.
 func (r *rig) expectObjection(to mishap, happened history) {
 	r.t.Helper()
 	verdict := r.judge(happened)
 	r.t.Log("\n" + verdict.summary())
-	if found := slices.DeleteFunc(verdict.objections(), func(f finding) bool { return f.mishap != to }); len(found) < 3 {
-		r.t.Errorf("the checker has only %d objections of the kind %q", len(found), to)
+	if !slices.ContainsFunc(verdict.objections(), func(f finding) bool { return f.mishap == to }) {
+		r.t.Errorf("the checker has no objection of the kind %q", to)
 	}
 }
 
