@@ -163,6 +163,8 @@ func (c checker) checkFailure(a workload.Attempt) finding {
 		// A kernel drops a handshake whose SYN+ACK it can't repeat.
 		case len(c.of(badRoute).startingIn(life)) > 0:
 			found.excuse = excuseObstructed
+		case len(c.of(cablePull).during(period{a.Start.Add(firstRetransmission), life.to})) > 0 && a.Duration > firstRetransmission:
+			found.excuse = excuseOwnerAway
 		default:
 			found.excuse = c.excuseBreak(c.mastersOf(a.Path), a.Start, life)
 		}
