@@ -23,8 +23,9 @@ func (c checker) excuseBreak(masters group, opened time.Time, unsure period) exc
 	rivalries := slices.Concat(c.rivalries(), c.prolongedRivalries())
 	contested := unsure.reachingBack(healingTime + slack)
 	switch {
-	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(end)) > 0 &&
-		(c.moved(end) || c.entered(end)&masters == 0):
+	case c.forwarding == config.ForwardingNone && masters != c.everyone() && c.entered(end) == masters:
+		return unexcused // Its master had the VIP throughout.
+	case c.forwarding == config.ForwardingNone && len(c.causing(obstructed, drain, unreadyBackend).among(masters).during(end)) > 0:
 		return excuseVIPLeft
 	case c.throughHolder() && len(rivalries.during(around(opened, healingTime, 0))) > 0 && len(rivalries.during(contested)) > 0:
 		return excuseTwoHolders
